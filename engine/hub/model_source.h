@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+
+namespace kvscope {
+
+enum class ModelPart : uint8_t {
+    Config,     // config.json, and generation_config.json if there is one
+    Tokenizer,  // tokenizer.json, and tokenizer_config.json if there is one
+    Weights,    // model.safetensors, or the index and its shards
+};
+
+// Called several times a second while a file downloads. It may throw to stop; a later call resumes the download.
+using DownloadProgress = std::function<void(const std::string& file, int64_t doneBytes, int64_t totalBytes)>;
+
+// A model as the user names it: a folder, or a name on the Hugging Face hub. Parts come one at a time, so that a
+// fault in the config or the text is found before the weights download. Throws InputError for a model that is not
+// there or may not be had, and std::runtime_error for a transfer that fails.
+class ModelSource {
+public:
+    ModelSource(std::string name, DownloadProgress progress);
+
+    // Returns the folder that holds the part, the same for all parts.
+    std::filesystem::path fetch(ModelPart part);
+
+private:
+    std::string m_name;
+    DownloadProgress m_progress;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvscope {
+
+constexpr std::string_view defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int defaultCtx = 1024;
+constexpr int defaultPageTokens = 16;
+// Of the built-in text, a run scores this many tokens unless it is told a number of windows.
+constexpr int defaultTextTokens = 4096;
+
+constexpr int smallestCtx = 4;
+constexpr int largestCtx = 1 << 24;
+constexpr int largestPageTokens = 4096;
+constexpr int mostFormats = 128;
+constexpr int mostThreads = 1024;
+
+inline std::vector<std::string> defaultFormats() {
+    return {"fp8_e4m3", "int8_per_token_head", "q8_0", "q5_0", "q4_0"};
+}
+
+struct DeviceRequest {
+    std::string device = "auto";  // "auto", "cpu" or "cuda"
+    std::string compute;          // "bf16" or "f32"; empty for bf16 where the device has it
+    int threads = 0;              // 0 for all cores
+    int pageTokens = defaultPageTokens;
+};
+
+// A comparison as the user sets it up, on the command line or in the window.
+struct CompareRequest {
+    std::string model{defaultModel};
+    std::string textPath;  // with neither path, the built-in text
+    std::string tokensPath;
+    std::vector<std::string> formats = defaultFormats();
+    std::string reference = "bf16";
+    int ctx = 0;      // 0 for defaultCtx, or the model's trained context if that is shorter
+    int windows = 0;  // 0 for all that the text holds
+    int chunk = 0;    // tokens a step in a window's second half; 0 lets the engine choose
+    DeviceRequest device;
+};
+
+// One line of JSON, without the line's end: how the window hands a request to the worker.
+std::string encodeRequest(const CompareRequest& request);
+// Throws InputError.
+CompareRequest decodeRequest(std::string_view line);
+
+}  // namespace kvscope

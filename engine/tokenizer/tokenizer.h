@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvscope {
+
+// The BPE tokenizer that a model's tokenizer.json describes. Throws InputError, naming what it does not implement.
+class Tokenizer {
+public:
+    explicit Tokenizer(const std::filesystem::path& tokenizerJson);
+    ~Tokenizer();
+
+    // With the special tokens that the post-processor adds, as the `tokenizers` library's encode() gives. The text
+    // must be valid UTF-8.
+    std::vector<int32_t> encode(std::string_view text) const;
+
+    // The token that encode() puts before every text, if any.
+    std::optional<int32_t> startToken() const;
+
+    // Valid UTF-8, special tokens included. An id outside the vocabulary gives nothing.
+    std::string decode(std::span<const int32_t> tokens) const;
+
+private:
+    struct Pipeline;
+    std::unique_ptr<const Pipeline> m_pipeline;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,5 @@
+kvscope_library(kernels .)
+add_subdirectory(cpu)
+if(KVSCOPE_CUDA)
+    add_subdirectory(cuda)
+endif()

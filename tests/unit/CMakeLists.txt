@@ -1,0 +1,12 @@
+# unit/<library>/<name>_test.cpp is a Qt Test suite of kvscope_<library>.
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+foreach(suite ${suites})
+    cmake_path(GET suite PARENT_PATH library)
+    cmake_path(GET suite STEM name)
+    add_executable(${name} ${suite})
+    set_target_properties(${name} PROPERTIES AUTOMOC ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    target_compile_options(${name} PRIVATE -O1)
+    target_link_libraries(${name} PRIVATE kvscope_${library} Qt6::Test rapidcheck)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endforeach()
