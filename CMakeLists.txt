@@ -45,6 +45,7 @@ endif()
 
 add_subdirectory(kernels)
 add_subdirectory(engine)
+add_subdirectory(app/options)
 add_subdirectory(app/cli)
 if(KVSCOPE_WINDOW)
     add_subdirectory(views)

@@ -52,6 +52,12 @@ KV_PORTABLE constexpr int bitsOf(Element element) {
     }
 }
 
+// The offset included.
+KV_PORTABLE constexpr int scaleBytesPerGroup(const Quantizer& quantizer) {
+    if (quantizer.rule == ScaleRule::None) return 0;
+    return bytesOf(quantizer.scaleType) * (quantizer.rule == ScaleRule::MinMax ? 2 : 1);
+}
+
 KV_PORTABLE constexpr bool isInteger(Element element) {
     return element >= Element::Int8;
 }

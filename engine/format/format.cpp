@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <vector>
 
 #include "engine/support/input_error.h"
@@ -104,9 +103,8 @@ PageLayout layoutOf(const Format& format, int heads, int headDim, int pageTokens
 }
 
 double bitsPerValue(const Quantizer& quantizer, int headDim) {
-    const int numbersPerGroup = quantizer.rule == ScaleRule::None ? 0 : quantizer.rule == ScaleRule::MinMax ? 2 : 1;
     const int groupSize = quantizer.groupSize == 0 ? headDim : quantizer.groupSize;
-    return bitsOf(quantizer.element) + 8.0 * numbersPerGroup * bytesOf(quantizer.scaleType) / groupSize;
+    return bitsOf(quantizer.element) + 8.0 * scaleBytesPerGroup(quantizer) / groupSize;
 }
 
 }  // namespace kvscope

@@ -1,0 +1,71 @@
+#include "app/options/compare_options.h"
+
+#include <fmt/format.h>
+
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <limits>
+
+namespace kvscope {
+
+CLI::Validator wholeNumber(int least, int most) {
+    const auto check = [=](std::string& typed) {
+        int value = 0;
+        const char* const last = typed.data() + typed.size();
+        const auto [end, error] = std::from_chars(typed.data(), last, value);
+        if (error != std::errc{} || end != last || value < least || value > most) {
+            return fmt::format("'{}' is not a whole number from {} to {}.", typed, least, most);
+        }
+        typed = std::to_string(value);  // CLI11 would read a leading zero as octal
+        return std::string();
+    };
+    return {check, ""};
+}
+
+CLI::Option* addModelOption(CLI::App& command, std::string& model) {
+    return command.add_option("--model", model, "A checkpoint's folder, or its name on Hugging Face")->type_name("M");
+}
+
+CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats) {
+    const std::string help = fmt::format("A cache format, such as q8_0 or k=q8_0,v=q4_0; repeat for more (default: {})",
+                                         fmt::join(formats, " "));
+    return command.add_option("--format", formats, help)->type_name("F")->allow_extra_args(false);
+}
+
+void addDeviceOptions(CLI::App& command, DeviceRequest& request) {
+    command.add_option("--device", request.device, "Where to run (default: auto, a GPU if there is one)")
+        ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
+    command.add_option("--compute", request.compute, "Type of the activations (default: bf16 where the device has it)")
+        ->transform(CLI::IsMember({"bf16", "f32"}, CLI::ignore_case));
+    command.add_option("--threads", request.threads, "CPU threads (default: all cores)")
+        ->transform(wholeNumber(1, mostThreads));
+    command.add_option("--page-size", request.pageTokens, "Tokens in a page of the cache")
+        ->transform(wholeNumber(1, largestPageTokens))
+        ->capture_default_str();
+}
+
+void addCompareOptions(CLI::App& command, CompareRequest& request) {
+    constexpr int anyCount = std::numeric_limits<int>::max();
+    addModelOption(command, request.model)->capture_default_str();
+    auto* text = command.add_option("--text", request.textPath, "A UTF-8 text to score (default: the built-in text)");
+    text->type_name("FILE");
+    command.add_option("--tokens", request.tokensPath, "A JSON array of token ids, used as given")
+        ->type_name("FILE")
+        ->excludes(text);
+    addFormatOption(command, request.formats);
+    command.add_option("--reference", request.reference, "The format that the others are measured against")
+        ->type_name("F")
+        ->capture_default_str();
+    command.add_option("--ctx", request.ctx, fmt::format("Tokens in a window (default: {})", defaultCtx))
+        ->transform(wholeNumber(smallestCtx, anyCount / 2));
+    command
+        .add_option("--windows", request.windows,
+                    fmt::format("Windows to score (default: all; of the built-in text, {} tokens)", defaultTextTokens))
+        ->transform(wholeNumber(1, anyCount));
+    command.add_option("--chunk", request.chunk, "Tokens a step in a window's second half (default: as many as fit)")
+        ->transform(wholeNumber(1, anyCount));
+    addDeviceOptions(command, request.device);
+}
+
+}  // namespace kvscope

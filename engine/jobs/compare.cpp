@@ -1,0 +1,109 @@
+#include "engine/jobs/compare.h"
+
+#include "engine/jobs/corpus.h"
+#include "engine/jobs/noise_floor.h"
+#include "engine/jobs/window_runner.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+namespace {
+
+// A path says where the user keeps things, which a run that is sent to others should not.
+std::string modelLabel(const std::string& model) {
+    namespace fs = std::filesystem;
+    std::error_code notAPath;
+    fs::path folder = fs::canonical(fs::is_regular_file(model, notAPath) ? fs::absolute(model).parent_path() : fs::path(model),
+                                    notAPath);
+    return notAPath ? model : folder.filename().string();
+}
+
+LaneInfo describeLane(const Format& format, const ModelDescription& model) {
+    LaneInfo lane{.name = format.name, .sides = {}};
+    double values = 0;
+    for (const Side side : {Keys, Values}) {
+        const Quantizer& quantizer = format.sides[side];
+        lane.sides[side] = {bitsOf(quantizer.element), quantizer.rule != ScaleRule::None};
+        for (const LayerDescription& layer : model.layers) {
+            lane.bitsPerValue += bitsPerValue(quantizer, layer.headDim) * layer.kvHeads * layer.headDim;
+            values += layer.kvHeads * layer.headDim;
+        }
+    }
+    lane.bitsPerValue /= values;
+    return lane;
+}
+
+RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus, int ctx) {
+    const ModelDescription& model = setup.description();
+    RunStart start;
+    start.version = KVSCOPE_VERSION;
+    start.model = modelLabel(request.model);
+    start.family = model.family;
+    start.text = corpus.name();
+    for (const LayerDescription& layer : model.layers) {
+        start.layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
+    }
+    for (const Format& format : setup.formats()) start.lanes.push_back(describeLane(format, model));
+    start.ctx = ctx;
+    start.windows = corpus.windows();
+    start.pageTokens = request.device.pageTokens;
+    start.positionsPerBin = Inspector::positionsPerBinFor(ctx);
+    start.attentionSamples = Inspector::samplesFor(ctx);
+    start.device = setup.backend().info().name;
+    start.compute = setup.device().computeName();
+    start.timer = setup.backend().info().timer;
+    start.notes = setup.device().notes;
+    if (ctx > model.trainedPositions) {
+        start.notes.push_back(fmt::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
+                                          model.trainedPositions, ctx));
+    }
+    if (request.windows > corpus.windows()) {
+        start.notes.push_back(
+            fmt::format("The text holds only {} of the {} windows asked for.", corpus.windows(), request.windows));
+    }
+    return start;
+}
+
+void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwatch>& sinceStart) {
+    ModelSetup setup(job, request.model, parseLanes(request.reference, request.formats), request.device);
+    const ModelDescription& description = setup.description();
+    const int ctx = request.ctx > 0 ? request.ctx : std::clamp(description.trainedPositions, smallestCtx, defaultCtx);
+    const PassPlan plan = setup.plan(ctx);
+    setup.requireRoomFor(
+        plan, Inspector::bytesFor(plan, description) + noiseFloorBytes(plan, description, setup.backend().info()),
+        "Use a smaller --ctx or fewer formats.");
+    const Corpus corpus(request, ctx, setup);
+    const Model model = setup.loadModel();
+    WindowRunner runner(setup.backend(), model, plan, request.chunk, corpus.windows(), job);
+
+    job.send(describeRun(request, setup, corpus, ctx));
+    sinceStart.emplace();
+    try {
+        for (int window = 0; window < corpus.windows(); ++window) runner.run(window, corpus.window(window));
+    } catch (const Stopped&) {
+        runner.reportLayers();
+        throw;
+    }
+}
+
+}  // namespace
+
+RunEnd compare(const CompareRequest& request, Job& job) {
+    std::optional<Stopwatch> sinceStart;
+    RunEnd end;
+    try {
+        runComparison(request, job, sinceStart);
+    } catch (const Stopped&) {
+        end.outcome = Outcome::Stopped;
+    } catch (const std::bad_alloc&) {
+        end = {Outcome::Failed, "Out of memory. Use a smaller --ctx or fewer formats."};
+    } catch (const InputError& error) {
+        end = {sinceStart ? Outcome::Failed : Outcome::Refused, error.what()};
+    } catch (const std::exception& error) {
+        end = {Outcome::Failed, error.what()};
+    }
+    end.seconds = sinceStart ? sinceStart->seconds() : 0;
+    job.send(end);
+    return end;
+}
+
+}  // namespace kvscope

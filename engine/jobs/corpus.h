@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/jobs/model_setup.h"
+
+namespace kvscope {
+
+// The tokens of a comparison, cut into windows as llama-perplexity cuts them.
+class Corpus {
+public:
+    // Throws InputError.
+    Corpus(const CompareRequest& request, int ctx, ModelSetup& setup);
+
+    const std::string& name() const { return m_name; }
+    int windows() const { return m_windows; }
+    std::vector<int32_t> window(int index) const;
+
+private:
+    int m_ctx;
+    int m_windows = 0;
+    std::string m_name;
+    std::vector<int32_t> m_tokens;
+    std::optional<int32_t> m_startToken;  // takes the place of each window's first token
+};
+
+// A window's first half is its prompt, and its last token has nothing to predict.
+constexpr int firstScored(int ctx) {
+    return ctx / 2;
+}
+
+constexpr int scoredCount(int ctx) {
+    return ctx - 1 - firstScored(ctx);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,39 @@
+#include "engine/jobs/job.h"
+
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+constexpr double secondsBetweenReports = 0.1;
+constexpr double secondsBeforeEstimate = 0.5;
+
+}  // namespace
+
+void Job::beginActivity(std::string activity) {
+    m_activity = std::move(activity);
+    m_sinceBegin = {};
+    m_firstFraction = -1;
+    m_nextReportSeconds = 0;
+}
+
+void Job::advance(double fraction) {
+    if (m_stopRequested) throw Stopped();
+    if (m_firstFraction < 0) m_firstFraction = fraction;
+    const double seconds = m_sinceBegin.seconds();
+    if (seconds < m_nextReportSeconds) return;
+    m_nextReportSeconds = seconds + secondsBetweenReports;
+    const bool canEstimate = seconds > secondsBeforeEstimate && fraction > m_firstFraction;
+    send(Progress{m_activity, fraction, canEstimate ? seconds * (1 - fraction) / (fraction - m_firstFraction) : -1});
+}
+
+DownloadProgress Job::downloadProgress() {
+    return [this](const std::string& file, int64_t doneBytes, int64_t totalBytes) {
+        const auto total = static_cast<double>(totalBytes);
+        const std::string activity = "Downloading " + file + (total > 0 ? " (" + formatBytes(total) + ")" : "");
+        if (activity != m_activity) beginActivity(activity);
+        advance(total > 0 ? static_cast<double>(doneBytes) / total : 0);
+    };
+}
+
+}  // namespace kvscope

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/forward/model.h"
+#include "engine/forward/pass_plan.h"
+#include "engine/jobs/device.h"
+#include "engine/jobs/job.h"
+
+namespace kvscope {
+
+// Both throw InputError.
+std::vector<Format> parseFormats(const std::vector<std::string>& names);
+std::vector<Format> parseLanes(const std::string& reference, const std::vector<std::string>& others);
+
+// What every job with a model starts with. Each step checks all it can, so that bad input is refused before the
+// weights download or load.
+class ModelSetup {
+public:
+    ModelSetup(Job& job, const std::string& model, std::vector<Format> formats, const DeviceRequest& device);
+
+    const ModelDescription& description() const { return m_description; }
+    const std::vector<Format>& formats() const { return m_formats; }
+    const Device& device() const { return m_device; }
+    Backend& backend() const { return *m_device.backend; }
+    std::filesystem::path tokenizerFile() { return m_source.fetch(ModelPart::Tokenizer) / "tokenizer.json"; }
+
+    PassPlan plan(int tokens) const;
+    // `statisticsBytes` is what the job needs besides the pass.
+    void requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice);
+    Model loadModel();
+
+    // Throws InputError for an id that the model does not have. `source` names where they came from.
+    void requireKnown(std::span<const int32_t> tokens, std::string_view source) const;
+
+private:
+    Job& m_job;
+    std::vector<Format> m_formats;
+    ModelSource m_source;
+    ModelDescription m_description;
+    std::vector<std::vector<PageLayout>> m_layouts;
+    Device m_device;
+    std::vector<MemoryNeed> m_needs;
+    std::string m_memoryAdvice;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,58 @@
+#include "engine/jobs/noise_floor.h"
+
+#include "engine/jobs/corpus.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int mostSampleTokens = 256;
+
+// The f32 pass, then the reference. Each takes the sample in one step and has room for all of its logits.
+std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription& model, const DeviceInfo& device) {
+    const int tokens = noiseSampleTokens(plan.tokens);
+    const std::array exact{parseFormat("fp32")};
+    std::array plans{planPass(model, layoutsOf(exact, model, defaultPageTokens), tokens, Scalar::F32, device),
+                     planPass(model, {plan.lanes.front()}, tokens, plan.compute, device)};
+    for (PassPlan& each : plans) {
+        each.stepTokens = tokens;
+        each.logitPositions = scoredCount(tokens);
+    }
+    return plans;
+}
+
+}  // namespace
+
+int noiseSampleTokens(int ctx) {
+    return std::min(ctx, mostSampleTokens);
+}
+
+double noiseFloorBytes(const PassPlan& plan, const ModelDescription& model, const DeviceInfo& device) {
+    const PassPlan exact = planPasses(plan, model, device).front();
+    return cacheBytesOf(exact) + workingBytesOf(exact, model) + 8.0 * exact.logitPositions * model.vocabularySize;
+}
+
+NoiseFloor measureNoiseFloor(Backend& backend, const Model& model, const PassPlan& plan,
+                             std::span<const int32_t> window, StepObserver& observer) {
+    const auto tokens = window.first(noiseSampleTokens(plan.tokens));
+    const int first = firstScored(static_cast<int>(tokens.size()));
+    const int count = scoredCount(static_cast<int>(tokens.size()));
+    const int vocabulary = model.description().vocabularySize;
+    const DeviceRows room(backend, Scalar::F32, 2 * static_cast<size_t>(count), vocabulary);
+    const Rows both = room.view(2 * count, vocabulary);
+
+    int row = 0;
+    for (PassPlan& each : planPasses(plan, model.description(), backend.info())) {
+        ForwardPass pass(backend, model, std::move(each));
+        pass.step(tokens, first, observer);
+        backend.copy(both.row(row), pass.logits(first, count).data, sizeof(float) * count * vocabulary);
+        row += count;
+    }
+    const DeviceArray<int32_t> targets(backend, tokens.subspan(first + 1));
+    const DeviceArray<TokenScore> scores(backend, both.count);
+    backend.score(both, 2, targets.data(), scores.data());
+    double sum = 0;
+    for (const TokenScore& score : scores.download(count, count)) sum += score.kl;
+    return {sum / count, count};
+}
+
+}  // namespace kvscope

@@ -1,0 +1,65 @@
+#include "engine/jobs/roundtrip.h"
+
+#include <fmt/format.h>
+
+#include "engine/checkpoint/safetensors.h"
+#include "engine/format/format.h"
+#include "engine/forward/lane.h"
+#include "engine/jobs/device.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+namespace {
+
+constexpr std::array tensorNames{"k", "v"};
+
+}  // namespace
+
+void roundtrip(const RoundtripRequest& request) {
+    const Format format = parseFormat(request.format);
+    requireWritable(request.outPath);
+    SafetensorsFile file(request.inPath);
+    const std::array inputs{file.floats(tensorNames[Keys]), file.floats(tensorNames[Values])};
+    const std::vector<int64_t>& shape = file.tensors().at(tensorNames[Keys]).shape;
+    const std::vector<int64_t>& valueShape = file.tensors().at(tensorNames[Values]).shape;
+    if (shape.size() != 3 || shape != valueShape || inputs[Keys].size() == 0) {
+        throw InputError("In {}, k is [{}] and v is [{}]. Give both the shape [tokens, heads, dim], none of them 0.",
+                         request.inPath, fmt::join(shape, ", "), fmt::join(valueShape, ", "));
+    }
+    const int tokens = inputs[Keys].rows;
+    const int width = inputs[Keys].columns;
+    const size_t size = inputs[Keys].size();
+    const PageLayout layout =
+        layoutOf(format, static_cast<int>(shape[1]), static_cast<int>(shape[2]), request.device.pageTokens);
+    const int pages = divideUp(tokens, layout.pageTokens);
+    const Device device = openDevice(request.device);
+    Backend& backend = *device.backend;
+    requireMemory(backend,
+                  {{"the cache", static_cast<double>(layout.pageBytes() * pages)},
+                   {"the tensors", static_cast<double>(2 * sizeof(float) * sideCount * size)}},
+                  "Give fewer tokens.");
+
+    Lane lane(backend, {layout}, pages);
+    lane.extend(tokens);
+    std::vector<float> values(sideCount * size);
+    for (const Side side : {Keys, Values}) {
+        for (size_t index = 0; index < size; ++index) {
+            values[side * size + index] = loadScalar(inputs[side].type, inputs[side].data, index);
+        }
+    }
+    const DeviceRows room(backend, Scalar::F32, static_cast<size_t>(sideCount) * tokens, width);
+    const Rows keys = room.view(tokens, width);
+    const TokenRows rows{{keys, keys.slice(tokens, tokens)}, lane.slotsFrom(0)};
+    backend.upload(keys.data, values.data(), values.size() * sizeof(float));
+    backend.store(lane.cache().layer(0), rows);
+    backend.gather(lane.cache().layer(0), rows);
+    backend.download(values.data(), keys.data, values.size() * sizeof(float));
+
+    std::map<std::string, StoredTensor> outputs;
+    for (const Side side : {Keys, Values}) {
+        outputs[tensorNames[side]] = {"F32", shape, std::as_bytes(std::span(values).subspan(side * size, size))};
+    }
+    writeSafetensors(request.outPath, outputs);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "engine/records/compare_request.h"
+
+namespace kvscope {
+
+struct RoundtripRequest {
+    std::string format;
+    std::string inPath;
+    std::string outPath;
+    DeviceRequest device;
+};
+
+// Stores the tensors k and v, [tokens, heads, dim], in a paged cache and writes what it reads back, as f32.
+void roundtrip(const RoundtripRequest& request);
+
+}  // namespace kvscope

@@ -1,0 +1,154 @@
+#include "engine/jobs/window_runner.h"
+
+#include <fmt/core.h>
+
+#include "engine/jobs/corpus.h"
+#include "engine/jobs/noise_floor.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int memoryReportsPerWindow = 16;
+
+// Keeps a side pass stoppable without moving the progress.
+class Heartbeat : public StepObserver {
+public:
+    explicit Heartbeat(std::function<void()> beat) : m_beat(std::move(beat)) {}
+
+    void afterAttention(std::span<const CacheWork> /*lanes*/) override { m_beat(); }
+
+private:
+    std::function<void()> m_beat;
+};
+
+LaneScores laneScores(std::span<const TokenScore> own, std::span<const TokenScore> reference) {
+    LaneScores lane;
+    for (size_t index = 0; index < own.size(); ++index) {
+        const TokenScore& score = own[index];
+        lane.kl.push_back(score.kl);
+        lane.targetLogProbability.push_back(score.targetLogProbability);
+        lane.agrees.push_back(score.candidates[0] == reference[index].candidates[0] ? 1 : 0);
+        std::ranges::copy(score.candidates, std::back_inserter(lane.candidates));
+        std::ranges::copy(score.candidateLogProbabilities, std::back_inserter(lane.candidateLogProbabilities));
+    }
+    return lane;
+}
+
+}  // namespace
+
+WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, int windows, Job& job)
+    : m_backend(backend),
+      m_model(model),
+      m_job(job),
+      m_pass(backend, model, plan),
+      m_inspector(backend, model.description(), m_pass),
+      m_profile(backend),
+      m_windowTokens(backend, plan.tokens),
+      m_scores(backend, plan.lanes.size() * plan.logitPositions),
+      m_decodeRows(backend, plan.compute, 2, plan.queryWidth),
+      m_ctx(plan.tokens),
+      m_chunk(chunk),
+      m_windows(windows) {}
+
+void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
+    m_window = window;
+    const std::string activity = fmt::format("Window {} of {}", window + 1, m_windows);
+    window == 0 ? m_job.beginActivity(activity) : m_job.rename(activity);
+    m_job.send(WindowTokens{window, tokens});
+    m_windowTokens.upload(tokens);
+    m_inspector.beginWindow(window);
+    m_pass.clear();
+    if (window == 0) reportMemory();
+
+    while (m_pass.length() < m_ctx) {
+        const int first = m_pass.length();
+        m_stepTokens = nextStepTokens();
+        m_pass.step(std::span(tokens).subspan(first, m_stepTokens),
+                    std::clamp(firstScored(m_ctx) - first, 0, m_stepTokens), *this);
+        scoreStep(first);
+        m_profile.collect();
+    }
+    const Rows decodeRows = m_decodeRows.view(2, m_pass.plan().queryWidth);
+    m_profile.measureDecode(m_pass, m_model.description(), decodeRows.slice(0, 1), decodeRows.slice(1, 1));
+    m_profile.report(window, m_job);
+
+    if (window == 0) {
+        Heartbeat heartbeat([this] { advance(1); });
+        m_job.send(measureNoiseFloor(m_backend, m_model, m_pass.plan(), tokens, heartbeat));
+    }
+    // Layer statistics are large and settle quickly, so they go out at growing intervals.
+    if (window == m_nextReportedWindow) m_nextReportedWindow = std::min(window + 1 + window / 2, m_windows - 1);
+}
+
+int WindowRunner::nextStepTokens() const {
+    const int done = m_pass.length();
+    const int most = std::min(m_pass.plan().stepTokens, m_ctx - done);
+    if (m_chunk == 0) return most;
+    return std::min(most, done < firstScored(m_ctx) ? firstScored(m_ctx) - done : m_chunk);
+}
+
+// Steps of one token are not timed: decoding is measured apart, at one length for all.
+void WindowRunner::store(Backend& backend, const CacheWork& work) {
+    m_stepTokens > 1 ? m_profile.store(work) : StepObserver::store(backend, work);
+}
+
+void WindowRunner::attend(Backend& backend, const CacheWork& work) {
+    m_stepTokens > 1 ? m_profile.attend(work) : StepObserver::attend(backend, work);
+}
+
+void WindowRunner::afterAttention(std::span<const CacheWork> lanes) {
+    const CacheWork& reference = lanes.front();
+    const auto stage = [&](int tokens) { return int64_t{tokens} * memoryReportsPerWindow / m_ctx; };
+    if (reference.layer == 0 && stage(m_pass.length()) > stage(reference.firstPosition)) reportMemory();
+
+    m_inspector.observe(lanes);
+    if (m_pass.length() == m_ctx) {
+        const Rows last = reference.queries.slice(m_stepTokens - 1, 1);
+        m_backend.copy(m_decodeRows.view(1, last.width).data, last.data, static_cast<size_t>(rowBytes(last)));
+        if (m_window == m_nextReportedWindow) m_inspector.report(reference.layer, m_job);
+    }
+    advance((reference.layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
+}
+
+void WindowRunner::scoreStep(int firstPosition) {
+    const PassPlan& plan = m_pass.plan();
+    const int end = std::min(m_pass.length(), m_ctx - 1);
+    for (int position = std::max(firstPosition, firstScored(m_ctx)); position < end; position += plan.logitPositions) {
+        const size_t count = std::min(plan.logitPositions, end - position);
+        m_backend.score(m_pass.logits(position - firstPosition, static_cast<int>(count)), plan.laneCount(),
+                        m_windowTokens.data() + position + 1, m_scores.data());
+        const std::vector<TokenScore> all = m_scores.download(0, plan.lanes.size() * count);
+        Scores scores{m_window, position, {}};
+        for (size_t first = 0; first < all.size(); first += count) {
+            scores.lanes.push_back(laneScores(std::span(all).subspan(first, count), all));
+        }
+        m_job.send(scores);
+        advance(1);
+    }
+}
+
+void WindowRunner::reportMemory() const {
+    for (int lane = 0; lane < m_pass.plan().laneCount(); ++lane) {
+        const PagedCache& cache = m_pass.lane(lane).cache();
+        const PoolUse use = cache.use();
+        m_job.send(MemoryUse{.lane = lane,
+                             .tokens = use.tokens,
+                             .codeBytes = use.codeBytes,
+                             .scaleBytes = use.scaleBytes,
+                             .paddingBytes = use.paddingBytes,
+                             .unfilledBytes = use.unfilledBytes,
+                             .freeBytes = use.freeBytes,
+                             .bytesPerToken = static_cast<double>(cache.pageBytes()) / cache.pageTokens()});
+    }
+}
+
+void WindowRunner::reportLayers() {
+    for (int layer = 0; layer < std::ssize(m_model.description().layers); ++layer) m_inspector.report(layer, m_job);
+}
+
+void WindowRunner::advance(double shareOfStep) {
+    const double tokensDone = m_pass.length() - (1 - shareOfStep) * m_stepTokens;
+    m_job.advance((m_window + tokensDone / m_ctx) / m_windows);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/jobs/inspector.h"
+#include "engine/jobs/kernel_profile.h"
+
+namespace kvscope {
+
+// Takes the windows of a comparison through all lanes, and sends what it measures.
+class WindowRunner : private StepObserver {
+public:
+    // `chunk` is the tokens of a step in a window's second half, or 0 for as many as the plan allows.
+    WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, int windows, Job& job);
+
+    void run(int window, const std::vector<int32_t>& tokens);
+    // Sends the layer statistics that are still held back.
+    void reportLayers();
+
+private:
+    void store(Backend& backend, const CacheWork& work) override;
+    void attend(Backend& backend, const CacheWork& work) override;
+    void afterAttention(std::span<const CacheWork> lanes) override;
+
+    int nextStepTokens() const;
+    void scoreStep(int firstPosition);
+    void reportMemory() const;
+    void advance(double shareOfStep);
+
+    Backend& m_backend;
+    const Model& m_model;
+    Job& m_job;
+    ForwardPass m_pass;
+    Inspector m_inspector;
+    KernelProfile m_profile;
+    DeviceArray<int32_t> m_windowTokens;
+    DeviceArray<TokenScore> m_scores;
+    DeviceRows m_decodeRows;  // the query that decoding is timed with, and its output
+    int m_ctx;
+    int m_chunk;
+    int m_windows;
+    int m_window = 0;
+    int m_stepTokens = 0;
+    int m_nextReportedWindow = 0;
+};
+
+}  // namespace kvscope
