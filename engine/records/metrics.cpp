@@ -1,0 +1,214 @@
+#include "engine/records/metrics.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cmath>
+
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int mostTalliedCodeBits = 8;
+
+double ratio(double part, double whole) {
+    return whole > 0 ? part / whole : NAN;
+}
+
+// Noise over signal, in power.
+double noiseRatio(const ErrorSums& sums) {
+    if (!std::isfinite(sums.signal)) return NAN;
+    return std::isfinite(sums.noise) ? ratio(sums.noise, sums.signal) : INFINITY;
+}
+
+double attentionError(const HeadStats& head, const LaneInfo& /*lane*/) {
+    return std::sqrt(noiseRatio(head.attentionError));
+}
+
+template <Side S>
+double sqnr(const HeadStats& head, const LaneInfo& /*lane*/) {
+    return -10 * std::log10(noiseRatio(head.sides[S].error));
+}
+
+template <Side S, uint64_t SideStats::*Count>
+double share(const HeadStats& head, const LaneInfo& /*lane*/) {
+    return ratio(static_cast<double>(head.sides[S].*Count), static_cast<double>(head.sides[S].values));
+}
+
+template <Side S>
+double codesUsed(const HeadStats& head, const LaneInfo& lane) {
+    const int bits = lane.sides[S].codeBits;
+    if (bits > mostTalliedCodeBits || head.sides[S].values == 0) return NAN;
+    int used = 0;
+    for (const uint32_t word : head.sides[S].codesUsed) used += std::popcount(word);
+    return std::ldexp(used, -bits);
+}
+
+std::string significant(double value) {
+    if (value == 0) return "0";
+    const double magnitude = std::abs(value);
+    if (magnitude < 1e-4 || magnitude >= 1e7) return fmt::format("{:.2e}", value);
+    // The factor lets 9.996 count as 10.0.
+    const int decimals = 2 - static_cast<int>(std::floor(std::log10(magnitude * 1.0005)));
+    return fmt::format("{:.{}f}", value, std::max(decimals, 0));
+}
+
+constexpr std::string_view sqnrText =
+    "Signal to quantization noise: the reference's values over their error after passing through the format.";
+constexpr std::string_view saturatedText = "Share of the values that lay beyond the format's range and were clipped.";
+constexpr std::string_view flushedText = "Share of the values that were not zero and read back as zero.";
+constexpr std::string_view codesText = "Share of the format's codes that occur in the cache, for up to 8 bits.";
+constexpr std::string_view nonFiniteText = "Share of the values that were, or read back as, NaN or infinity.";
+
+}  // namespace
+
+std::string Metric::format(double value) const {
+    if (std::isnan(value)) return "-";
+    if (std::isinf(value)) return notation == Notation::Decibels && value > 0 ? "lossless" : "not finite";
+    switch (notation) {
+    case Notation::Significant:
+        break;
+    case Notation::Perplexity:
+        return value < 1000 ? fmt::format("{:.3f}", value) : significant(value);
+    case Notation::Percent:
+        // Rounding must not turn "nearly all" into "all".
+        return significant(value < 1 ? std::min(100 * value, 99.9) : 100 * value) + "%";
+    case Notation::Decibels:
+        return fmt::format("{:.1f} dB", value);
+    case Notation::Bytes:
+        return formatBytes(value);
+    case Notation::Microseconds:
+    case Notation::GigabytesPerSecond:
+    case Notation::TeraflopsPerSecond:
+        return fmt::format("{} {}", significant(value), unit);
+    case Notation::Ratio:
+        return significant(value) + "x";
+    }
+    return significant(value);
+}
+
+std::span<const HeadMetric> headMetrics() {
+    using enum Notation;
+    static constexpr auto table = std::to_array<HeadMetric>({
+        {{"attention_error", "Attention error", "",
+          "Relative L2 error of the attention output when the reference's queries meet its own K and V passed through "
+          "the format, on a sample of the scored positions.",
+          Percent},
+         attentionError},
+        {{"k_sqnr_db", "SQNR of K", "dB", sqnrText, Decibels, true}, sqnr<Keys>},
+        {{"v_sqnr_db", "SQNR of V", "dB", sqnrText, Decibels, true}, sqnr<Values>},
+        {{"k_saturated", "K saturated", "", saturatedText, Percent}, share<Keys, &SideStats::saturated>},
+        {{"v_saturated", "V saturated", "", saturatedText, Percent}, share<Values, &SideStats::saturated>},
+        {{"k_flushed", "K flushed to zero", "", flushedText, Percent}, share<Keys, &SideStats::flushed>},
+        {{"v_flushed", "V flushed to zero", "", flushedText, Percent}, share<Values, &SideStats::flushed>},
+        {{"k_codes_used", "K codes used", "", codesText, Percent, true}, codesUsed<Keys>},
+        {{"v_codes_used", "V codes used", "", codesText, Percent, true}, codesUsed<Values>},
+        {{"k_non_finite", "K not finite", "", nonFiniteText, Percent}, share<Keys, &SideStats::nonFinite>},
+        {{"v_non_finite", "V not finite", "", nonFiniteText, Percent}, share<Values, &SideStats::nonFinite>},
+    });
+    return table;
+}
+
+void addCounts(HeadStats& total, const HeadStats& head) {
+    const auto addErrors = [](ErrorSums& sums, const ErrorSums& more) {
+        sums.signal += more.signal;
+        sums.noise += more.noise;
+    };
+    addErrors(total.attentionError, head.attentionError);
+    for (const Side side : {Keys, Values}) {
+        SideStats& sums = total.sides[side];
+        const SideStats& more = head.sides[side];
+        sums.values += more.values;
+        sums.saturated += more.saturated;
+        sums.flushed += more.flushed;
+        sums.nonFinite += more.nonFinite;
+        for (size_t word = 0; word < sums.codesUsed.size(); ++word) sums.codesUsed[word] |= more.codesUsed[word];
+        addErrors(sums.error, more.error);
+    }
+}
+
+namespace metrics {
+
+const Metric klMean{"kl_mean", "KL", "nats",
+                    "Mean KL divergence of the format's next-token distribution from the reference's, over the scored "
+                    "positions. 0 means the same predictions."};
+const Metric klP99{"kl_p99", "KL p99", "nats", "The KL divergence that one scored position in a hundred exceeds."};
+const Metric top1Agreement{
+    "top1_agreement",  "Top-1", "", "Share of the scored positions at which the likeliest token is the reference's.",
+    Notation::Percent, true};
+const Metric perplexity{"perplexity", "Perplexity", "",
+                        "Perplexity of the true next tokens at the scored positions, the second half of each window.",
+                        Notation::Perplexity};
+const Metric noiseFloor{"noise_floor_kl", "Noise floor", "nats",
+                        "KL between the reference and an all-f32 pass on a short sample: what rounding costs already."};
+const Metric scale{"scale", "Scale", "", "Magnitude of the factor that turns a group's stored codes into values."};
+
+const Metric bitsPerValue{"bits_per_value", "Bits", "bits", "Bits of codes and scales for each value of K and V."};
+const Metric bytesPerToken{"bytes_per_token", "Per token", "bytes",
+                           "Bytes that a token takes in a full page, over all layers: codes, scales and padding.",
+                           Notation::Bytes};
+const Metric compression{"compression",   "Smaller", "", "The reference's bytes per token over this format's.",
+                         Notation::Ratio, true};
+
+const Metric microseconds{"microseconds", "Time", "\u00b5s",
+                          "Time of one call of the kernel, which is one layer's work.", Notation::Microseconds};
+const Metric bandwidth{
+    "gigabytes_per_second",       "Bandwidth", "GB/s", "The least bytes that the kernel must move, over its time.",
+    Notation::GigabytesPerSecond, true};
+const Metric arithmeticRate{"teraflops",
+                            "Arithmetic",
+                            "TFLOP/s",
+                            "Floating-point operations of attention, over its time.",
+                            Notation::TeraflopsPerSecond,
+                            true};
+const Metric ceilingShare{"ceiling_share",
+                          "Of ceiling",
+                          "",
+                          "The time to only read as many bytes, measured in the same run, over the kernel's time.",
+                          Notation::Percent,
+                          true};
+
+}  // namespace metrics
+
+std::span<const MemoryPart> memoryParts() {
+    using enum Notation;
+    static constexpr auto table = std::to_array<MemoryPart>({
+        {{"code_bytes", "Codes", "bytes", "The stored values.", Bytes}, &MemoryUse::codeBytes},
+        {{"scale_bytes", "Scales", "bytes", "Their scales and offsets.", Bytes}, &MemoryUse::scaleBytes},
+        {{"padding_bytes", "Padding", "bytes", "Bytes that only align blocks.", Bytes}, &MemoryUse::paddingBytes},
+        {{"unfilled_bytes", "Unfilled slots", "bytes", "Empty slots of pages in use.", Bytes},
+         &MemoryUse::unfilledBytes},
+        {{"free_bytes", "Free pages", "bytes", "Pages of the pool that are not in use.", Bytes}, &MemoryUse::freeBytes},
+    });
+    return table;
+}
+
+int64_t allocatedBytes(const MemoryUse& use) {
+    int64_t total = 0;
+    for (const MemoryPart& part : memoryParts()) total += use.*part.bytes;
+    return total;
+}
+
+double microsecondsPerCall(const KernelTime& time) {
+    return ratio(time.nanoseconds / 1000, static_cast<double>(time.calls));
+}
+
+double bandwidthOf(const KernelTime& time) {
+    return ratio(time.bytes, time.nanoseconds);
+}
+
+double arithmeticRateOf(const KernelTime& time) {
+    return time.operations > 0 ? ratio(time.operations / 1000, time.nanoseconds) : NAN;
+}
+
+double ceilingShareOf(const KernelTime& time) {
+    return time.ceilingNanoseconds > 0 ? ratio(time.ceilingNanoseconds, time.nanoseconds) : NAN;
+}
+
+std::string timerLabel(std::string_view timer) {
+    if (timer == "cupti") return "CUPTI activity records";
+    return timer == "steady_clock" ? "the CPU's steady clock" : std::string(timer);
+}
+
+}  // namespace kvscope

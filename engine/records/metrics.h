@@ -1,0 +1,92 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/records/records.h"
+
+// Each metric, defined once for tables, tooltips and exports.
+namespace kvscope {
+
+enum class Notation : uint8_t {
+    Significant,  // "0.00123", "1.23e-05", "123"
+    Perplexity,   // "12.345"
+    Percent,      // of a share: "12.3%", "0.00123%"
+    Decibels,     // "31.2 dB"
+    Bytes,        // "23.4 MiB"
+    Microseconds,
+    GigabytesPerSecond,
+    TeraflopsPerSecond,
+    Ratio,  // "1.88x"
+};
+
+struct Metric {
+    std::string_view key;    // in exports
+    std::string_view label;  // fits a column's head
+    std::string_view unit;   // of the value as computed and exported; empty for a share or a pure number
+    std::string_view description;
+    Notation notation = Notation::Significant;
+    bool higherIsBetter = false;
+
+    // With its unit, unless that is a word such as "nats". NaN, which means "not measured", gives "-".
+    std::string format(double value) const;
+};
+
+// A metric of one KV head of one lane.
+struct HeadMetric : Metric {
+    // NaN where it was not measured or does not apply, as for the reference's errors. Infinite for the SQNR of a side
+    // stored without loss (positive), and for an error that is not finite (positive error, negative SQNR).
+    double (*of)(const HeadStats& head, const LaneInfo& lane) = nullptr;
+};
+
+// The attention error comes first and is the default; the others are pairs, K then V.
+std::span<const HeadMetric> headMetrics();
+
+// The statistics of several heads as one, from which a HeadMetric gives the figure of a layer or a whole lane.
+// Leaves out the scales.
+void addCounts(HeadStats& total, const HeadStats& head);
+
+namespace metrics {
+
+extern const Metric klMean;
+extern const Metric klP99;
+extern const Metric top1Agreement;
+extern const Metric perplexity;
+extern const Metric noiseFloor;
+extern const Metric scale;
+
+extern const Metric bitsPerValue;
+extern const Metric bytesPerToken;
+extern const Metric compression;
+
+// Of a KernelTime or a BenchRow.
+extern const Metric microseconds;
+extern const Metric bandwidth;
+extern const Metric arithmeticRate;
+extern const Metric ceilingShare;
+
+}  // namespace metrics
+
+// The parts of a pool, which add up to the bytes that it allocated.
+struct MemoryPart : Metric {
+    int64_t MemoryUse::*bytes = nullptr;
+};
+
+std::span<const MemoryPart> memoryParts();
+int64_t allocatedBytes(const MemoryUse& use);
+
+// In the units of the four kernel metrics; NaN where nothing was measured.
+double microsecondsPerCall(const KernelTime& time);
+double bandwidthOf(const KernelTime& time);
+double arithmeticRateOf(const KernelTime& time);
+double ceilingShareOf(const KernelTime& time);
+
+// "CUPTI activity records" or "the CPU's steady clock", for RunStart::timer.
+std::string timerLabel(std::string_view timer);
+
+// Belongs beside every kernel time.
+constexpr std::string_view kernelCaveat =
+    "These are KVScope's kernels: they show what a format can reach, not what another engine's kernels do reach.";
+
+}  // namespace kvscope
