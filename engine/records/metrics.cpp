@@ -110,24 +110,6 @@ std::span<const HeadMetric> headMetrics() {
     return table;
 }
 
-void addCounts(HeadStats& total, const HeadStats& head) {
-    const auto addErrors = [](ErrorSums& sums, const ErrorSums& more) {
-        sums.signal += more.signal;
-        sums.noise += more.noise;
-    };
-    addErrors(total.attentionError, head.attentionError);
-    for (const Side side : {Keys, Values}) {
-        SideStats& sums = total.sides[side];
-        const SideStats& more = head.sides[side];
-        sums.values += more.values;
-        sums.saturated += more.saturated;
-        sums.flushed += more.flushed;
-        sums.nonFinite += more.nonFinite;
-        for (size_t word = 0; word < sums.codesUsed.size(); ++word) sums.codesUsed[word] |= more.codesUsed[word];
-        addErrors(sums.error, more.error);
-    }
-}
-
 namespace metrics {
 
 const Metric klMean{"kl_mean", "KL", "nats",

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/records/records.h"
+#include "engine/records/merging.h"
 
 // Each metric, defined once for tables, tooltips and exports.
 namespace kvscope {
@@ -33,7 +33,7 @@ struct Metric {
     std::string format(double value) const;
 };
 
-// A metric of one KV head of one lane.
+// A metric of one KV head of one lane, or of several heads pooled with addCounts.
 struct HeadMetric : Metric {
     // NaN where it was not measured or does not apply, as for the reference's errors. Infinite for the SQNR of a side
     // stored without loss (positive), and for an error that is not finite (positive error, negative SQNR).
@@ -42,10 +42,6 @@ struct HeadMetric : Metric {
 
 // The attention error comes first and is the default; the others are pairs, K then V.
 std::span<const HeadMetric> headMetrics();
-
-// The statistics of several heads as one, from which a HeadMetric gives the figure of a layer or a whole lane.
-// Leaves out the scales.
-void addCounts(HeadStats& total, const HeadStats& head);
 
 namespace metrics {
 

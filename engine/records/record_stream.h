@@ -20,6 +20,18 @@ public:
     // The next record, once its frame is whole. Throws InputError, telling apart bytes that are not a run, a run of a
     // newer version and a damaged frame.
     std::optional<Record> next();
+
+    // Whether bytes were fed that next() has not used. At the end of a stream, that means it was cut.
+    bool holdsUnusedBytes() const { return m_used < m_bytes.size(); }
+
+private:
+    std::string_view unused() const { return std::string_view(m_bytes).substr(m_used); }
+    bool takeHeader();
+    std::optional<std::string_view> takeFrame();
+
+    std::string m_bytes;
+    size_t m_used = 0;
+    bool m_pastHeader = false;
 };
 
 }  // namespace kvscope

@@ -161,6 +161,7 @@ struct RunEnd {
     double seconds = 0;   // since RunStart
 };
 
+// A record's place in this list is its kind in a stream: only ever append.
 using Record = std::variant<RunStart, Progress, LayerValues, LayerStats, Scores, WindowTokens, MemoryUse, KernelTime,
                             NoiseFloor, RunEnd>;
 

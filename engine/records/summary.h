@@ -4,15 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "engine/records/resampling.h"
 #include "engine/records/run_results.h"
 
 // The figures of a run that the table in the window, the table in the terminal and the JSON all show.
 namespace kvscope {
 
-struct Interval {
-    double low = 0;
-    double high = 0;
-};
+// A lane whose KL is under this many times the noise floor is not ranked by KL.
+constexpr double noiseMargin = 3;
 
 struct Quality {
     double klMean = 0;
@@ -40,6 +39,12 @@ struct LaneSummary {
     int rank = 0;                      // from 1; lanes within the noise share the first; 0 if it has none
     bool tiedWithPrevious = false;     // the paired difference to the lane ranked just above may be zero
 };
+
+// Of one lane, over all windows.
+int64_t scoredPositions(const RunResults& results);
+
+// One entry for each of a lane's kernels, summed over the windows.
+std::vector<KernelTime> kernelTotals(const RunResults& results, int lane);
 
 // In lane order.
 std::vector<LaneSummary> summarize(const RunResults& results);

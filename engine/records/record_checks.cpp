@@ -1,0 +1,166 @@
+#include "engine/records/record_checks.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "engine/records/compare_request.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int mostLayers = 4096;
+constexpr int mostHeads = 4096;
+constexpr int64_t mostHeadsOfAllLanes = 1 << 22;
+constexpr int mostKernelsInWindow = 64;
+constexpr int64_t mostCalls = int64_t{1} << 31;
+constexpr int64_t mostBytes = int64_t{1} << 56;
+
+void require(bool holds, std::string_view part) {
+    if (!holds) throw InputError("A record does not fit the run (wrong {}). Get the run again, or repeat it.", part);
+}
+
+bool within(int64_t value, int64_t least, int64_t most) {
+    return value >= least && value <= most;
+}
+
+bool isIndex(int index, int64_t count) {
+    return within(index, 0, count - 1);
+}
+
+bool isAmount(double value) {
+    return value >= 0 && value < INFINITY;
+}
+
+const RunStart& startOf(const RunResults& run) {
+    if (!run.start) throw InputError("The run lacks its first record. Get the run again, or repeat it.");
+    return *run.start;
+}
+
+size_t binsOf(const RunStart& start) {
+    return divideUp(start.ctx, start.positionsPerBin);
+}
+
+const LayerInfo& checkedLayer(int layer, size_t heads, const RunStart& start) {
+    require(isIndex(layer, std::ssize(start.layers)), "layer");
+    require(std::cmp_equal(heads, start.layers[layer].kvHeads), "number of heads");
+    return start.layers[layer];
+}
+
+void checkHistogram(const Histogram& histogram) {
+    require(within(histogram.firstBin, 0, magnitudeBins - std::ssize(histogram.counts)), "histogram bins");
+}
+
+void check(const RunStart& start, const RunResults& run) {
+    require(!run.start, "order: it starts twice");
+    require(within(std::ssize(start.layers), 1, mostLayers), "number of layers");
+    require(within(std::ssize(start.lanes), 1, mostFormats + 1), "number of formats");
+    int64_t heads = 0;
+    for (const LayerInfo& layer : start.layers) {
+        require(within(layer.kvHeads, 1, mostHeads) && within(layer.queryHeads, 1, mostHeads), "number of heads");
+        require(within(layer.headDim, 1, std::numeric_limits<int16_t>::max()) && layer.window >= 0, "layer shape");
+        heads += layer.kvHeads;
+    }
+    require(heads * std::ssize(start.lanes) <= mostHeadsOfAllLanes, "number of heads");
+    for (const LaneInfo& lane : start.lanes) {
+        for (const SideInfo& side : lane.sides) require(within(side.codeBits, 0, 64), "code size");
+    }
+    require(within(start.ctx, 1, largestCtx), "context");
+    require(within(start.windows, 1, std::numeric_limits<int>::max() / start.ctx), "number of windows");
+    require(within(start.pageTokens, 1, largestPageTokens), "page size");
+    require(within(start.positionsPerBin, divideUp(start.ctx, positionBins), largestCtx), "position bins");
+}
+
+void check(const Progress& /*progress*/, const RunResults& /*run*/) {}
+
+void check(const LayerValues& values, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    const LayerInfo& layer = checkedLayer(values.layer, values.heads.size(), start);
+    for (const auto& sides : values.heads) {
+        for (const ValueStats& side : sides) {
+            checkHistogram(side.magnitudes);
+            require(std::ssize(side.channelPeaks) == layer.headDim, "number of channels");
+            require(side.tokenPeaks.size() == binsOf(start), "position bins");
+        }
+    }
+}
+
+void check(const LayerStats& stats, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(stats.lane, std::ssize(start.lanes)), "format");
+    checkedLayer(stats.layer, stats.heads.size(), start);
+    for (const HeadStats& head : stats.heads) {
+        for (const SideStats& side : head.sides) {
+            checkHistogram(side.scales);
+            require(side.scalesByPosition.empty() || side.scalesByPosition.size() == binsOf(start), "position bins");
+        }
+    }
+}
+
+void check(const Scores& scores, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(scores.window, start.windows), "window");
+    require(scores.lanes.size() == start.lanes.size(), "number of formats");
+    const size_t count = scores.lanes.front().kl.size();
+    require(count > 0 && within(scores.firstPosition, 0, start.ctx - 1 - static_cast<int64_t>(count)), "positions");
+
+    const Scores& last = run.scores.empty() ? scores : run.scores.back();
+    const size_t candidates = last.lanes.front().candidates.empty() ? 0 : count * candidateCount;
+    for (const LaneScores& lane : scores.lanes) {
+        require(lane.kl.size() == count && lane.targetLogProbability.size() == count && lane.agrees.size() == count,
+                "number of scores");
+        require(lane.candidates.size() == candidates && lane.candidateLogProbabilities.size() == candidates,
+                "number of candidates");
+    }
+    const bool continues =
+        scores.window == last.window && scores.firstPosition == last.firstPosition + std::ssize(last.lanes.front().kl);
+    require(run.scores.empty() || continues || scores.window > last.window, "order of positions");
+}
+
+void check(const WindowTokens& tokens, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(tokens.window, start.windows), "window");
+    require(run.tokens.empty() || tokens.window > run.tokens.back().window, "order of windows");
+    require(std::ssize(tokens.tokens) == start.ctx, "number of tokens");
+}
+
+void check(const MemoryUse& use, const RunResults& run) {
+    require(isIndex(use.lane, std::ssize(startOf(run).lanes)), "format");
+    for (const int64_t amount :
+         {use.tokens, use.codeBytes, use.scaleBytes, use.paddingBytes, use.unfilledBytes, use.freeBytes}) {
+        require(within(amount, 0, mostBytes), "memory size");
+    }
+    require(isAmount(use.bytesPerToken), "memory size");
+}
+
+void check(const KernelTime& time, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(time.lane, std::ssize(start.lanes)), "format");
+    require(isIndex(time.window, start.windows), "window");
+    require(within(time.calls, 0, mostCalls), "number of calls");
+    for (const double amount : {time.nanoseconds, time.bytes, time.operations, time.ceilingNanoseconds}) {
+        require(isAmount(amount), "kernel time");
+    }
+    const std::vector<KernelTime>& earlier = run.kernels[time.lane];
+    require(earlier.empty() || time.window >= earlier.back().window, "order of windows");
+    const auto sameWindow = std::ranges::equal_range(earlier, time.window, {}, &KernelTime::window);
+    require(std::ssize(sameWindow) < mostKernelsInWindow, "number of kernels");
+}
+
+void check(const NoiseFloor& floor, const RunResults& run) {
+    require(within(floor.positions, 0, startOf(run).ctx), "positions");
+}
+
+void check(const RunEnd& end, const RunResults& /*run*/) {
+    require(end.outcome <= Outcome::Refused, "outcome");
+    require(isAmount(end.seconds), "duration");
+}
+
+}  // namespace
+
+void requireFit(const Record& record, const RunResults& run) {
+    std::visit([&](const auto& fields) { check(fields, run); }, record);
+}
+
+}  // namespace kvscope

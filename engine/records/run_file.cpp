@@ -1,0 +1,116 @@
+#include "engine/records/run_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "engine/records/record_stream.h"
+#include "engine/support/files.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+namespace {
+
+// Keeps a frame under the stream's limit with the most lanes.
+constexpr size_t positionsPerFrame = 4096;
+constexpr size_t readBytes = 1 << 18;
+
+std::string lastSystemError() {
+    return std::generic_category().message(errno);
+}
+
+template <typename T>
+std::vector<T> slice(const std::vector<T>& list, size_t first, size_t count) {
+    const auto at = [&](size_t index) { return list.begin() + static_cast<ptrdiff_t>(std::min(index, list.size())); };
+    return {at(first), at(first + count)};
+}
+
+Scores frameOf(const Scores& window, size_t first, TextInRun text) {
+    const size_t candidates = text == TextInRun::Kept ? positionsPerFrame * candidateCount : 0;
+    Scores piece{window.window, window.firstPosition + static_cast<int>(first), {}};
+    for (const LaneScores& lane : window.lanes) {
+        piece.lanes.push_back(
+            {slice(lane.kl, first, positionsPerFrame), slice(lane.targetLogProbability, first, positionsPerFrame),
+             slice(lane.agrees, first, positionsPerFrame), slice(lane.candidates, first * candidateCount, candidates),
+             slice(lane.candidateLogProbabilities, first * candidateCount, candidates)});
+    }
+    return piece;
+}
+
+// Returns whether the file ends with a whole frame.
+bool readRecords(std::istream& file, RunResults& results) {
+    RecordDecoder decoder;
+    std::string block(readBytes, 0);
+    while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
+        decoder.feed(std::string_view(block).substr(0, file.gcount()));
+        while (const std::optional<Record> record = decoder.next()) results.add(*record);
+    }
+    return !decoder.holdsUnusedBytes();
+}
+
+}  // namespace
+
+GrowingRunFile::GrowingRunFile(std::filesystem::path path) : m_path(std::move(path)) {
+    requireWritable(m_path);
+}
+
+void GrowingRunFile::append(const Record& record) {
+    if (std::holds_alternative<RunStart>(record)) {
+        m_file.open(m_path, std::ios::binary);
+        m_file << streamHeader();
+    } else if (!m_file.is_open() || std::holds_alternative<Progress>(record)) {
+        return;
+    }
+    if (m_file << encodeFrame(record) << std::flush) return;
+    const std::string reason = lastSystemError();
+    // Closed, so that the RunEnd that reports this failure does not meet it again.
+    m_file.close();
+    throw std::runtime_error(fmt::format("Cannot write {}: {}.", m_path.string(), reason));
+}
+
+void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text) {
+    if (!results.start) throw InputError("There is no run to save yet. Start one first.");
+    std::string bytes = streamHeader() + encodeFrame(*results.start);
+    const auto addAll = [&](const auto& records) {
+        for (const auto& record : records) bytes += encodeFrame(record);
+    };
+    const auto addMeasured = [&](const auto& layers) {
+        for (const auto& layer : layers) bytes += layer.heads.empty() ? "" : encodeFrame(layer);
+    };
+    // What the ranked table needs comes first, so that a cut copy still shows it.
+    if (results.noiseFloor) bytes += encodeFrame(*results.noiseFloor);
+    std::ranges::for_each(results.memory, addAll);
+    std::ranges::for_each(results.kernels, addAll);
+    for (const Scores& window : results.scores) {
+        for (size_t first = 0; first < window.lanes.front().kl.size(); first += positionsPerFrame) {
+            bytes += encodeFrame(frameOf(window, first, text));
+        }
+    }
+    if (text == TextInRun::Kept) addAll(results.tokens);
+    addMeasured(results.values);
+    std::ranges::for_each(results.stats, addMeasured);
+    if (results.end) bytes += encodeFrame(*results.end);
+    writeFile(path, bytes);
+}
+
+RunResults openRun(const std::filesystem::path& path) {
+    std::ifstream file(path, std::ios::binary);
+    RunResults results;
+    std::string note;
+    try {
+        const bool whole = readRecords(file, results);
+        if (!whole || !results.end) note = "The file ends before the run does. These are the results up to there.";
+    } catch (const InputError& error) {
+        if (!results.start) throw InputError("Cannot open {}. {}", path.string(), error.what());
+        note = fmt::format("These are the results up to a fault in the file. {}", error.what());
+    }
+    if (!file.is_open() || file.bad()) {
+        throw InputError("Cannot read {}: {}. Check the path.", path.string(), lastSystemError());
+    }
+    if (!results.start) throw InputError("{} is empty or cut short: it holds no run. Get it again.", path.string());
+    std::vector<std::string>& notes = results.start->notes;
+    if (!note.empty() && std::ranges::count(notes, note) == 0) notes.push_back(note);
+    return results;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,12 @@
+#include "engine/records/valid_utf8.h"
+
+#include "engine/support/json_file.h"
+
+namespace kvscope {
+
+std::string validUtf8(std::string_view text) {
+    using nlohmann::json;
+    return parseJson(json(text).dump(-1, ' ', false, json::error_handler_t::replace), "Text").get<std::string>();
+}
+
+}  // namespace kvscope

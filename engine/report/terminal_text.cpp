@@ -1,0 +1,69 @@
+#include "engine/report/terminal_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "engine/records/valid_utf8.h"
+
+namespace kvscope {
+namespace {
+
+constexpr size_t lineColumns = 100;
+
+// fmt pads by display width, in which a letter is never wider than its bytes are many.
+size_t columnsOf(std::string_view text) {
+    return 2 * text.size() - fmt::formatted_size("{:<{}}", text, text.size());
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+    const std::string valid = validUtf8(text);
+    std::string shown;
+    for (size_t at = 0; at < valid.size(); ++at) {
+        // U+0080 to U+009F are controls too, and are the byte C2 followed by their own number.
+        const bool twoByteControl = valid[at] == '\xc2' && static_cast<uint8_t>(valid[at + 1]) < 0xa0;
+        if (twoByteControl) ++at;
+        const auto byte = static_cast<uint8_t>(valid[at]);
+        shown += twoByteControl || byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : valid.substr(at, 1);
+    }
+    return shown;
+}
+
+std::string paragraph(std::string_view text) {
+    std::istringstream words(printable(text));
+    std::string wrapped;
+    size_t used = 0;
+    for (std::string word; words >> word;) {
+        const size_t columns = columnsOf(word);
+        const bool fits = used + 1 + columns <= lineColumns;
+        if (used > 0) wrapped += fits ? ' ' : '\n';
+        used = used > 0 && fits ? used + 1 + columns : columns;
+        wrapped += word;
+    }
+    return wrapped + '\n';
+}
+
+std::string table(std::string_view alignments, std::vector<TableRow> rows) {
+    std::vector<size_t> widths(alignments.size());
+    for (TableRow& row : rows) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            row[column] = printable(row[column]);
+            widths.at(column) = std::max(widths.at(column), columnsOf(row[column]));
+        }
+    }
+    std::string text;
+    for (const TableRow& row : rows) {
+        std::string line;
+        for (size_t column = 0; column < row.size(); ++column) {
+            line += alignments[column] == '<' ? fmt::format("{:<{}}  ", row[column], widths[column])
+                                              : fmt::format("{:>{}}  ", row[column], widths[column]);
+        }
+        text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+    }
+    return text;
+}
+
+}  // namespace kvscope

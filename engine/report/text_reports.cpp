@@ -1,0 +1,170 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/records/metrics.h"
+#include "engine/records/summary.h"
+#include "engine/report/bench_reports.h"
+#include "engine/report/bench_timing.h"
+#include "engine/report/reports.h"
+#include "engine/report/terminal_text.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+using Lanes = std::vector<LaneSummary>;
+
+std::string label(const Metric& metric) {
+    return std::string(metric.label);
+}
+
+std::string deviceLine(std::string_view device, std::string_view compute, int pageTokens) {
+    return fmt::format("{}, {} compute, {}-token pages", device, compute, pageTokens);
+}
+
+std::string notesText(const std::vector<std::string>& notes) {
+    std::string text;
+    for (const std::string& note : notes) text += paragraph("Note: " + note);
+    return text;
+}
+
+std::string outcomeLine(const std::optional<RunEnd>& end) {
+    if (!end) return "unfinished, so the results are partial";
+    const std::string duration = formatDuration(end->seconds);
+    if (end->outcome == Outcome::Finished) return "finished in " + duration;
+    return fmt::format("{} after {}, so the results are partial",
+                       end->outcome == Outcome::Stopped ? "stopped" : "failed", duration);
+}
+
+std::string conditionsText(const RunResults& results, const RunStart& start) {
+    return table("<<", {{"Model", fmt::format("{} ({}, {} layers)", start.model, start.family, start.layers.size())},
+                        {"Text", fmt::format("{}, {} x {} tokens, {} positions scored", start.text, start.windows,
+                                             start.ctx, scoredPositions(results))},
+                        {"Device", deviceLine(start.device, start.compute, start.pageTokens)},
+                        {"Run", outcomeLine(results.end)}}) +
+           notesText(start.notes);
+}
+
+std::string rankCell(const LaneSummary& lane) {
+    if (lane.lane == 0) return "ref";
+    if (lane.standing == Standing::WithinNoise) return fmt::format("{}~", lane.rank);
+    return lane.rank == 0 ? "-" : fmt::format("{}{}", lane.rank, lane.tiedWithPrevious ? "=" : "");
+}
+
+TableRow qualityRow(const LaneSummary& lane) {
+    using namespace metrics;
+    if (!lane.quality) return {rankCell(lane), lane.name, lane.standing == Standing::Failed ? "failed" : "-"};
+    const Quality& quality = *lane.quality;
+    if (lane.lane == 0) return {rankCell(lane), lane.name, "", "", "", "", perplexity.format(quality.perplexity)};
+    const std::optional<Interval>& interval = quality.klInterval;
+    return {rankCell(lane),
+            lane.name,
+            klMean.format(quality.klMean),
+            interval ? klMean.format(interval->low) + " to " + klMean.format(interval->high) : "-",
+            klP99.format(quality.klP99),
+            top1Agreement.format(quality.top1Agreement),
+            perplexity.format(quality.perplexity)};
+}
+
+std::string noiseFloorText(const std::optional<NoiseFloor>& floor) {
+    if (!floor) return "The noise floor was not measured.";
+    if (!std::isfinite(floor->kl)) return "There is no noise floor: the logits of its sample were not finite.";
+    return fmt::format("The noise floor is {}: the KL between the reference and an all-f32 pass, on {} positions.",
+                       metrics::noiseFloor.format(floor->kl), floor->positions);
+}
+
+std::string legend(const Lanes& lanes, const RunStart& start) {
+    const auto anyStands = [&](Standing standing) {
+        return std::ranges::count(lanes, standing, &LaneSummary::standing) > 0;
+    };
+    std::string text;
+    if (anyStands(Standing::WithinNoise)) {
+        const bool exact = start.compute == "f32" && lowerCase(lanes.front().name) == "fp32";
+        text += paragraph(fmt::format("~ Within rounding noise (under {} times the floor), so listed by size. {}",
+                                      noiseMargin, exact ? "" : "To rank by KL, use --compute f32 --reference fp32."));
+    }
+    if (std::ranges::any_of(lanes, &LaneSummary::tiedWithPrevious)) {
+        text += paragraph("= Too little text was scored to tell its KL from that of the format above.");
+    }
+    if (lanes.front().standing == Standing::Failed) {
+        text += paragraph("The reference's logits were not finite. Try --compute f32 --reference fp32.");
+    } else if (anyStands(Standing::Failed)) {
+        text += paragraph("A format that failed gave logits that were not finite.");
+    }
+    return text;
+}
+
+std::string qualityText(const RunResults& results, const RunStart& start, const Lanes& lanes) {
+    using namespace metrics;
+    std::vector<TableRow> rows{
+        {"Rank", "Format", label(klMean), "95% interval", label(klP99), label(top1Agreement), label(perplexity)}};
+    for (const LaneSummary& lane : lanes) rows.push_back(qualityRow(lane));
+    return table("<<>>>>>", rows) + '\n' +
+           paragraph(fmt::format("KL is in {}, against {}; lower is better. {}", klMean.unit, lanes.front().name,
+                                 noiseFloorText(results.noiseFloor))) +
+           legend(lanes, start);
+}
+
+double bytesPerTokenOf(const LaneSummary& lane) {
+    return lane.memory ? lane.memory->bytesPerToken : NAN;
+}
+
+std::string costText(const RunStart& start, const Lanes& lanes) {
+    using namespace metrics;
+    std::vector<TableRow> rows{{"Format", label(bitsPerValue), label(bytesPerToken), label(compression), "Decode",
+                                label(bandwidth), label(ceilingShare)}};
+    for (const LaneSummary& lane : lanes) {
+        const KernelTime decode = lane.decode.value_or(KernelTime{});
+        rows.push_back({lane.name, bitsPerValue.format(start.lanes[lane.lane].bitsPerValue),
+                        bytesPerToken.format(bytesPerTokenOf(lane)),
+                        compression.format(bytesPerTokenOf(lanes.front()) / bytesPerTokenOf(lane)),
+                        microseconds.format(microsecondsPerCall(decode)), bandwidth.format(bandwidthOf(decode)),
+                        ceilingShare.format(ceilingShareOf(decode))});
+    }
+    return table("<>>>>>>", rows) + '\n' +
+           paragraph(fmt::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
+                                 "ceiling is the speed of only reading as many bytes. {}",
+                                 start.ctx, timerLabel(start.timer), kernelCaveat));
+}
+
+TableRow benchRow(const BenchRow& row) {
+    using namespace metrics;
+    const KernelTime time = timeOf(row);
+    return {
+        row.kernel,
+        row.format,
+        std::to_string(row.batch),
+        std::to_string(row.ctx),
+        microseconds.format(row.microseconds),
+        fmt::format("{:.0f}%", 100 * row.spread),
+        row.kernel == "prefill" ? arithmeticRate.format(arithmeticRateOf(time)) : bandwidth.format(bandwidthOf(time)),
+        ceilingShare.format(ceilingShareOf(time)),
+        std::isnan(row.relativeError) ? "-" : fmt::format("{:.0e}", row.relativeError)};
+}
+
+}  // namespace
+
+std::string textReport(const RunResults& results) {
+    const RunStart& start = results.start.value();
+    const Lanes lanes = inRankOrder(summarize(results));
+    return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' + costText(start, lanes);
+}
+
+std::string textReport(const BenchResults& results) {
+    std::vector<TableRow> conditions{{"Device", deviceLine(results.device, results.compute, results.pageTokens)}};
+    if (!results.rows.empty()) {
+        const auto [queryHeads, kvHeads, headDim] = results.rows.front().heads;
+        conditions.push_back({"Heads", fmt::format("{} query and {} KV, of size {}", queryHeads, kvHeads, headDim)});
+    }
+    std::vector<TableRow> rows{{"Kernel", "Format", "Batch", "Ctx", label(metrics::microseconds), "Spread", "Rate",
+                                label(metrics::ceilingShare), "Error"}};
+    for (const BenchRow& row : results.rows) rows.push_back(benchRow(row));
+    return table("<<", conditions) + notesText(results.notes) + '\n' + table("<<>>>>>>>", rows) + '\n' +
+           paragraph(fmt::format("Times are medians of one call on one layer with cold caches, by {}; the spread is "
+                                 "their interquartile range. The ceiling is the speed of only reading as many bytes. "
+                                 "The error is relative, against attention in f64 on the same stored values. {}",
+                                 timerLabel(results.timer), kernelCaveat));
+}
+
+}  // namespace kvscope
