@@ -23,6 +23,7 @@ class SafetensorsFile {
 public:
     explicit SafetensorsFile(const std::filesystem::path& path);
 
+    const std::filesystem::path& path() const { return m_path; }
     const std::map<std::string, StoredTensor>& tensors() const { return m_tensors; }
 
     // The first dimension gives the rows (of a vector: one) and the rest the columns. Refuses a missing tensor and a
@@ -33,6 +34,7 @@ private:
     std::filesystem::path m_path;
     MappedFile m_file;
     std::map<std::string, StoredTensor> m_tensors;
+    std::map<std::string, std::vector<std::byte>> m_alignedCopies;
 };
 
 void writeSafetensors(const std::filesystem::path& path, const std::map<std::string, StoredTensor>& tensors);

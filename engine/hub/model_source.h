@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 
 namespace kvscope {
@@ -16,19 +17,29 @@ enum class ModelPart : uint8_t {
 // Called several times a second while a file downloads. It may throw to stop; a later call resumes the download.
 using DownloadProgress = std::function<void(const std::string& file, int64_t doneBytes, int64_t totalBytes)>;
 
+class HubRepository;
+
 // A model as the user names it: a folder, or a name on the Hugging Face hub. Parts come one at a time, so that a
 // fault in the config or the text is found before the weights download. Throws InputError for a model that is not
 // there or may not be had, and std::runtime_error for a transfer that fails.
 class ModelSource {
 public:
     ModelSource(std::string name, DownloadProgress progress);
+    ModelSource(ModelSource&&) noexcept;
+    ModelSource& operator=(ModelSource&&) noexcept;
+    ~ModelSource();
 
     // Returns the folder that holds the part, the same for all parts.
     std::filesystem::path fetch(ModelPart part);
 
 private:
+    void requireFile(const std::string& file, std::string_view advice);
+    void fetchConfig();
+    void fetchWeights();
+
     std::string m_name;
-    DownloadProgress m_progress;
+    std::filesystem::path m_folder;
+    std::unique_ptr<HubRepository> m_hub;  // null for a folder
 };
 
 }  // namespace kvscope
