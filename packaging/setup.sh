@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# The set-up that run.sh, test.sh and .ci/run share. It writes only to stderr, and leaves the working folder alone.
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+build=$root/build
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/kvscope/venv
+
+fail() {
+    echo "$*" >&2
+    exit 2
+}
+
+# install_missing [--may-remove] PACKAGE...
+# Without the option, apt stops rather than remove a package that conflicts.
+install_missing() {
+    local removal=--no-remove missing=() as_root=() package
+    if [[ $1 == --may-remove ]]; then
+        removal=--remove
+        shift
+    fi
+    command -v apt-get >/dev/null ||
+        fail "This script needs Debian or Ubuntu. Elsewhere, install the equivalents of these and build with CMake: $*"
+    for package in "$@"; do
+        dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || fail "Packages are missing. As root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}" >&2
+    # One broken third-party source fails the update, though the lists that matter here have arrived.
+    "${as_root[@]}" apt-get update -q >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qy --no-install-recommends "$removal" "${missing[@]}" >&2
+}
+
+# install_for_product [MORE_PACKAGES...]
+install_for_product() {
+    local packages=(
+        g++ cmake ninja-build pkg-config ccache ca-certificates
+        qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev fonts-dejavu-core
+        nlohmann-json3-dev libdnnl-dev libhwy-dev libpcre2-dev libutf8proc-dev
+        libcli11-dev libfmt-dev libzstd-dev libssl-dev
+    )
+    # The flavours of libcurl conflict with each other, and any of them will do.
+    pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
+    [[ -z ${WAYLAND_DISPLAY:-} ]] || packages+=(qt6-wayland)
+    install_missing "${packages[@]}" "$@"
+}
+
+install_for_tests() {
+    install_for_product librapidcheck-dev xvfb xauth python3-venv
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
+    echo "Checking the tests' Python packages in $venv (5 GB the first time)" >&2
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$root/tests/requirements.txt" >&2
+}
+
+# configure [CMAKE_OPTION...]
+# Unlike -G, the variable lets a folder that was made with another generator keep it.
+configure() {
+    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$build" -DKVSCOPE_WINDOW=ON "$@" >&2
+}
+
+# compile TARGET...
+compile() {
+    cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2
+}
