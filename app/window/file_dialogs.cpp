@@ -1,0 +1,87 @@
+#include "app/window/file_dialogs.h"
+
+#include <QCheckBox>
+#include <QFileDialog>
+#include <QGridLayout>
+#include <QMessageBox>
+
+#include "views/plain_label.h"
+#include "views/style.h"
+
+namespace kvscope {
+namespace {
+
+constexpr auto runFilter = "KVScope runs (*.kvs);;All files (*)";
+
+QFileDialog* newDialog(QWidget& parent, const QString& title, const QString& filter) {
+    auto* dialog = new QFileDialog(&parent, title, {}, filter);
+    dialog->setAttribute(Qt::WA_DeleteOnClose);
+    return dialog;
+}
+
+void offerName(QFileDialog& dialog, const RunSnapshot& run, const QString& suffix) {
+    dialog.setAcceptMode(QFileDialog::AcceptSave);
+    dialog.setDefaultSuffix(suffix);
+    dialog.selectFile(toQString(run.start.model).section('/', -1) + '.' + suffix);
+}
+
+}  // namespace
+
+void askToSave(QWidget& parent, Session& session, const Session::Continuation& then) {
+    QFileDialog* dialog = newDialog(parent, "Save the run", runFilter);
+    // The system's dialog has no room for a choice of ours.
+    dialog->setOption(QFileDialog::DontUseNativeDialog);
+    offerName(*dialog, *session.run(), "kvs");
+
+    const bool hasText = !session.run()->results.tokens.empty();
+    QLabel* notice = plainLabel("textNotice");
+    notice->setText(hasText ? "The run holds the text that it scored (" + toQString(session.run()->start.text) +
+                                  "). Anyone who gets the file can read it."
+                            : "This run holds none of the text that it scored.");
+    auto* leaveOut = new QCheckBox("&Leave the text out; all figures stay");
+    leaveOut->setObjectName("leaveTextOut");
+    leaveOut->setEnabled(hasText);
+    auto* grid = qobject_cast<QGridLayout*>(dialog->layout());
+    grid->addWidget(notice, grid->rowCount(), 0, 1, -1);
+    grid->addWidget(leaveOut, grid->rowCount(), 0, 1, -1);
+
+    QObject::connect(dialog, &QFileDialog::fileSelected, &session, [&session, leaveOut, then](const QString& path) {
+        session.save(path, leaveOut->isChecked() ? TextInRun::LeftOut : TextInRun::Kept, then);
+    });
+    dialog->open();
+}
+
+void askToExport(QWidget& parent, Session& session) {
+    QFileDialog* dialog = newDialog(parent, "Export the results as JSON", "JSON (*.json);;All files (*)");
+    offerName(*dialog, *session.run(), "json");
+    QObject::connect(dialog, &QFileDialog::fileSelected, &session,
+                     [&session](const QString& path) { session.exportJson(path, {}); });
+    dialog->open();
+}
+
+void askWhichRun(QWidget& parent, const std::function<void(const QString&)>& then) {
+    QFileDialog* dialog = newDialog(parent, "Open a run", runFilter);
+    dialog->setFileMode(QFileDialog::ExistingFile);
+    QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then, Qt::QueuedConnection);
+    dialog->open();
+}
+
+void whenRunMayGo(QWidget& parent, Session& session, const Session::Continuation& then) {
+    if (!session.unsaved()) return then();
+    const bool going = session.state() == Session::State::Running;
+    auto* question =
+        new QMessageBox(QMessageBox::Question, "Unsaved run",
+                        going ? "The run is still going and is not saved. Save what it has measured so far?"
+                              : "The run on show is not saved. Save it first?",
+                        QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, &parent);
+    question->setAttribute(Qt::WA_DeleteOnClose);
+    question->setDefaultButton(QMessageBox::Save);
+    const auto answered = [&parent, &session, then](int answer) {
+        if (answer == QMessageBox::Save) askToSave(parent, session, then);
+        if (answer == QMessageBox::Discard) then();
+    };
+    QObject::connect(question, &QDialog::finished, &parent, answered, Qt::QueuedConnection);
+    question->open();
+}
+
+}  // namespace kvscope

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "app/window/session.h"
+
+class QWidget;
+
+// Each opens a dialog and returns. `then` is not called if the user cancels or the file cannot be written.
+namespace kvscope {
+
+void askToSave(QWidget& parent, Session& session, const Session::Continuation& then = {});
+void askToExport(QWidget& parent, Session& session);
+void askWhichRun(QWidget& parent, const std::function<void(const QString& path)>& then);
+
+// Calls `then` at once unless the session holds an unsaved run, which the user may first save or discard.
+void whenRunMayGo(QWidget& parent, Session& session, const Session::Continuation& then);
+
+}  // namespace kvscope

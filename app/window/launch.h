@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "app/cli/exit_status.h"
+#include "engine/records/compare_request.h"
+
+namespace kvscope {
+
+// What the command line asks of the window.
+struct Launch {
+    CompareRequest request;
+    std::string openPath;
+    bool runAtOnce = false;
+    // Both take the first run only, so that a second cannot overwrite it.
+    std::string runPath;
+    std::string jsonPath;
+    std::string screenshotFolder;
+};
+
+// Gives a status if there is nothing more to do, as after --help or a message about bad usage. Throws InputError for an
+// output that cannot be written.
+std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv);
+
+}  // namespace kvscope

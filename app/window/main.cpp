@@ -1,0 +1,68 @@
+#include <QApplication>
+#include <cstdio>
+
+#include "app/window/main_window.h"
+#include "app/window/screenshots.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+namespace {
+
+// Gives the status of `work`, or prints what it throws.
+int statusOf(const std::function<int()>& work) {
+    try {
+        return work();
+    } catch (const std::exception& error) {
+        static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));
+        return dynamic_cast<const InputError*>(&error) != nullptr ? ExitBadInput : ExitFailed;
+    }
+}
+
+// Qt would abort with a message about its plugins.
+void requireScreen(const Launch& launch) {
+    for (const char* variable : {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}) {
+        if (!qEnvironmentVariableIsEmpty(variable)) return;
+    }
+    if (launch.screenshotFolder.empty()) {
+        throw InputError("There is no display for the window. Use 'kvscope-cli compare', or --screenshot DIR.");
+    }
+    qputenv("QT_QPA_PLATFORM", "offscreen");
+}
+
+void exitWithScreenshots(MainWindow& window, const std::string& folder) {
+    window.resize(MainWindow::usualSize);
+    const auto finish = [&window, folder](ExitStatus status, const QString& cause) {
+        if (!cause.isEmpty()) static_cast<void>(std::fprintf(stderr, "%s\n", qUtf8Printable(cause)));
+        QCoreApplication::exit(statusOf([&] {
+            if (status != ExitBadInput) saveScreenshots(window, folder);
+            return status;
+        }));
+    };
+    QObject::connect(&window, &MainWindow::settled, &window, finish, Qt::QueuedConnection);
+}
+
+int run(int argc, char** argv) {
+    const std::variant<Launch, ExitStatus> parsed = parseLaunch(argc, argv);
+    if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
+    const auto& launch = std::get<Launch>(parsed);
+    requireScreen(launch);
+
+    // The options are all ours.
+    int qtArgumentCount = 1;
+    const QApplication application(qtArgumentCount, argv);
+    QApplication::setOrganizationName("kvscope");
+    QApplication::setApplicationName("kvscope");
+    QApplication::setDesktopFileName("kvscope");
+    MainWindow window(launch, QApplication::applicationDirPath() + "/kvscope-cli");
+    if (!launch.screenshotFolder.empty()) exitWithScreenshots(window, launch.screenshotFolder);
+    window.begin();
+    window.show();
+    return QApplication::exec();
+}
+
+}  // namespace
+}  // namespace kvscope
+
+int main(int argc, char** argv) {
+    return kvscope::statusOf([&] { return kvscope::run(argc, argv); });
+}

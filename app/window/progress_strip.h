@@ -1,0 +1,22 @@
+#pragma once
+
+#include <QWidget>
+
+class QLabel;
+class QProgressBar;
+
+namespace kvscope {
+
+class Session;
+
+// What the session is doing, with the time left, or what it did last.
+class ProgressStrip : public QWidget {
+public:
+    explicit ProgressStrip(const Session& session);
+
+private:
+    QProgressBar* m_bar;
+    QLabel* m_status;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,103 @@
+#include "app/window/session.h"
+
+#include "app/window/worker_link.h"
+#include "engine/report/reports.h"
+#include "engine/support/files.h"
+#include "engine/support/input_error.h"
+
+namespace kvscope {
+
+Session::Session(QString workerProgram) : m_workerProgram(std::move(workerProgram)) {
+    // One at a time, so that a file is saved before it is opened again.
+    m_fileThread.setMaxThreadCount(1);
+    m_linkThread.start();
+}
+
+Session::~Session() {
+    m_linkThread.quit();
+    m_linkThread.wait();
+    m_fileThread.waitForDone();
+}
+
+void Session::start(const CompareRequest& request, const std::string& runPath) {
+    m_link = new WorkerLink(m_workerProgram, request, runPath);
+    m_link->moveToThread(&m_linkThread);
+    connect(&m_linkThread, &QThread::finished, m_link, &QObject::deleteLater);
+    connect(m_link, &WorkerLink::progressed, this, &Session::progressed);
+    connect(m_link, &WorkerLink::advanced, this, &Session::show);
+    connect(m_link, &WorkerLink::fileFailed, this, [this](const QString& cause) { emit fileFailed(cause, false); });
+    connect(m_link, &WorkerLink::ended, this, [this](const RunEnd& end) {
+        std::exchange(m_link, nullptr)->deleteLater();
+        setState(State::Idle);
+        emit runEnded(end);
+    });
+    QMetaObject::invokeMethod(m_link, &WorkerLink::start);
+    setState(State::Running);
+}
+
+void Session::stop() {
+    if (m_state != State::Running) return;
+    QMetaObject::invokeMethod(m_link, &WorkerLink::stop);
+    setState(State::Stopping);
+}
+
+void Session::open(const QString& path) {
+    setState(State::Opening);
+    inBackground([this, path]() -> Continuation {
+        // Also if it fails.
+        const auto idleAgain =
+            qScopeGuard([this] { QMetaObject::invokeMethod(this, [this] { setState(State::Idle); }); });
+        return [this, path, run = std::make_shared<const RunSnapshot>(openRun(path.toStdString()))] {
+            show(run, true);
+            emit opened(path);
+        };
+    });
+}
+
+void Session::save(const QString& path, TextInRun text, const Continuation& then) {
+    inBackground([this, path, text, then, run = run()]() -> Continuation {
+        saveRun(path.toStdString(), run->results, text);
+        return [this, path, then, run] {
+            if (run == this->run()) m_savedRun = run;
+            emit stateChanged();
+            emit wrote(path);
+            if (then) then();
+        };
+    });
+}
+
+void Session::exportJson(const QString& path, const Continuation& then) {
+    inBackground([this, path, then, run = run()]() -> Continuation {
+        writeFile(path.toStdString(), jsonReport(run->results));
+        return [this, path, then] {
+            emit wrote(path);
+            if (then) then();
+        };
+    });
+}
+
+void Session::setState(State state) {
+    m_state = state;
+    emit stateChanged();
+}
+
+void Session::show(const Run& run, bool saved) {
+    if (saved) m_savedRun = run;
+    m_selection.setRun(run);
+    emit stateChanged();
+}
+
+void Session::inBackground(const std::function<Continuation()>& work) {
+    m_fileThread.start([this, work] {
+        Continuation next;
+        try {
+            next = work();
+        } catch (const std::exception& error) {
+            const bool badInput = dynamic_cast<const InputError*>(&error) != nullptr;
+            next = [this, cause = QString::fromUtf8(error.what()), badInput] { emit fileFailed(cause, badInput); };
+        }
+        QMetaObject::invokeMethod(this, next);
+    });
+}
+
+}  // namespace kvscope

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <QIcon>
+
+class QMenu;
+
+namespace kvscope {
+
+// One of resources/icons. Their colours read on both a light and a dark ground.
+QIcon iconNamed(const QString& name);
+
+// Adds the choice of System, Light or Dark, and applies the one chosen last.
+void addThemeActions(QMenu& menu);
+
+}  // namespace kvscope

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <QBrush>
+#include <QList>
+#include <QPen>
+#include <QRectF>
+#include <QString>
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <vector>
+
+// What a view wants drawn, as plain values. Views make figures; only FigureWidget knows the plotting library.
+namespace kvscope {
+
+struct Range {
+    double low = INFINITY;
+    double high = -INFINITY;
+
+    bool empty() const { return low > high; }
+
+    // Passes over what is not finite.
+    void include(double value) {
+        if (!std::isfinite(value)) return;
+        low = std::min(low, value);
+        high = std::max(high, value);
+    }
+};
+
+// Of `count` items that lie at 0, 1, 2 and so on.
+inline Range rangeOfItems(int count) {
+    return {-0.5, count - 0.5};
+}
+
+// A name beside a sample of its line or fill.
+struct Key {
+    QString name;
+    QBrush fill;
+    QPen line = Qt::NoPen;
+    bool selected = false;
+    bool isLimit = false;  // the sample is a limit's mark
+};
+
+enum class Spacing : uint8_t { Linear, Whole, Logarithmic };
+
+struct Axis {
+    QString label;  // with its unit
+    Range range;
+    Spacing spacing = Spacing::Linear;
+};
+
+// Row r of a figure reaches from r - rowReach to r + rowReach.
+constexpr double rowReach = 0.45;
+
+struct Curve {
+    explicit Curve(QPen linePen) : pen(std::move(linePen)) {}
+
+    void add(double atX, double atY) {
+        x << atX;
+        y << atY;
+    }
+
+    // The index of the point nearest to a coordinate; there must be one.
+    qsizetype nearest(double toX) const {
+        return std::ranges::min_element(x, {}, [toX](double each) { return std::abs(each - toX); }) - x.begin();
+    }
+
+    QPen pen;
+    QList<double> x;
+    QList<double> y;  // NaN leaves a gap
+    bool steps = false;
+    bool dots = false;
+    // A shaded band around the line, if not empty.
+    QList<double> lowest;
+    QList<double> highest;
+};
+
+struct Bar {
+    int row = 0;
+    Range span;
+    QBrush fill;
+    QPen outline = Qt::NoPen;
+};
+
+// A mark across a row's bar, which the bar is measured against.
+struct Limit {
+    int row = 0;
+    double x = 0;
+};
+
+struct HeatMap {
+    HeatMap(Range xEdges, Range yEdges, int columnCount, int rowCount)
+        : x(xEdges), y(yEdges), columns(columnCount), rows(rowCount), cells(static_cast<size_t>(rows) * columns, NAN) {}
+
+    Range x;  // the outer edges of the cells
+    Range y;
+    int columns;
+    int rows;
+    std::vector<double> cells;  // [row][column]; NaN stays blank, and infinity takes the alarm colour
+
+    double& at(int column, int row) { return cells[static_cast<size_t>(row) * columns + column]; }
+    double at(int column, int row) const { return cells[static_cast<size_t>(row) * columns + column]; }
+};
+
+struct Panel {
+    Key heading;
+    QString subheading;
+    Axis x;
+    std::vector<Curve> curves;
+    std::vector<Bar> bars;
+    std::vector<Limit> limits;
+    std::vector<HeatMap> heatMaps;
+    QList<QString> rowNotes;        // written to the right of each row
+    std::optional<QRectF> outline;  // of the selection
+    std::optional<double> marker;   // the x of the selection, where it has no height
+    // Both take the point under the mouse, in the units of the axes.
+    std::function<QString(QPointF)> describe;
+    std::function<void(QPointF)> pick;
+};
+
+// Panels side by side on one y axis and one colour range.
+struct Figure {
+    QString title;
+    QString message;  // shown in place of the panels if there are none
+    Axis y;
+    std::vector<Key> rows;  // if not empty, they take the place of y's range, from the top
+    int partsPerRow = 0;    // numbered on the axis where there is room
+    std::vector<Panel> panels;
+    bool wraps = false;  // the panels share their x axis too, and fill a grid
+    std::optional<Axis> colours;
+    std::vector<Key> legend;
+};
+
+inline Figure blankFigure(const QString& title, const QString& message) {
+    Figure figure;
+    figure.title = title;
+    figure.message = message;
+    return figure;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,115 @@
+#include <QPainter>
+#include <QtMath>
+
+#include "views/figure_frame.h"
+#include "views/style.h"
+
+namespace kvscope {
+namespace {
+
+class CaptionPainter {
+public:
+    CaptionPainter(QPainter& painter, QFont font, QPalette palette)
+        : m_painter(painter), m_font(std::move(font)), m_palette(std::move(palette)) {
+        m_painter.setFont(m_font);
+    }
+
+    void text(const QRect& place, const QString& text, Qt::Alignment alignment, double strength = 1) {
+        m_painter.setPen(inkColour(m_palette, strength));
+        m_painter.drawText(place, static_cast<int>(alignment | Qt::AlignVCenter) | Qt::TextSingleLine,
+                           m_painter.fontMetrics().elidedText(text, Qt::ElideRight, place.width()));
+    }
+
+    void title(const QRect& place, const QString& title) {
+        QFont bold = m_font;
+        bold.setBold(true);
+        m_painter.setFont(bold);
+        text(place, title, Qt::AlignLeft);
+        m_painter.setFont(m_font);
+    }
+
+    void upright(const QRect& place, const QString& label) {
+        m_painter.save();
+        m_painter.translate(place.bottomLeft());
+        m_painter.rotate(-90);
+        text({0, 0, place.height(), place.width()}, label, Qt::AlignHCenter, mutedInk);
+        m_painter.restore();
+    }
+
+    void message(const QRect& place, const QString& message) {
+        m_painter.setPen(inkColour(m_palette, mutedInk));
+        m_painter.drawText(place.adjusted(8, 0, -8, 0), Qt::AlignCenter | Qt::TextWordWrap, message);
+    }
+
+    void key(QRect place, const Key& key) {
+        if (key.selected) {
+            QColor tint = m_palette.color(QPalette::Active, QPalette::Highlight);
+            tint.setAlpha(60);
+            m_painter.fillRect(place.adjusted(-2, 0, 2, 0), tint);
+        }
+        const int sampleWidth = keySampleWidth(m_painter.fontMetrics());
+        const int middle = place.center().y() + 1;
+        m_painter.setPen(key.line);
+        if (key.isLimit) {
+            m_painter.fillRect(place.left() + sampleWidth / 2, place.top() + 2, limitWidth, place.height() - 4,
+                               inkColour(m_palette, 1));
+            place.setLeft(place.left() + sampleWidth);
+        } else if (key.fill.style() != Qt::NoBrush) {
+            const int side = sampleWidth / 2;
+            m_painter.setBrush(key.fill);
+            m_painter.drawRect(place.left() + 3, middle - side / 2, side, side);
+            place.setLeft(place.left() + sampleWidth);
+        } else if (key.line.style() != Qt::NoPen) {
+            m_painter.drawLine(place.left(), middle, place.left() + sampleWidth - 4, middle);
+            place.setLeft(place.left() + sampleWidth);
+        }
+        text(place, key.name, Qt::AlignLeft);
+    }
+
+private:
+    QPainter& m_painter;
+    QFont m_font;
+    QPalette m_palette;
+};
+
+}  // namespace
+
+void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& frame, const QFont& font,
+                   const QPalette& palette) {
+    CaptionPainter paint(painter, font, palette);
+    paint.title(frame.title, figure.title);
+    if (figure.panels.empty()) return paint.message(frame.body, figure.message);
+
+    const int line = QFontMetrics(font).height();
+    paint.upright(frame.yLabel, figure.y.label);
+    if (figure.colours) paint.upright(frame.colourLabel, figure.colours->label);
+    for (size_t i = 0; i < frame.legend.size(); ++i) paint.key(frame.legend[i], figure.legend[i]);
+    for (size_t i = 0; i < frame.xLabels.size(); ++i) {
+        const bool besideNotes = !figure.panels[i].rowNotes.isEmpty();
+        paint.text(frame.xLabels[i], figure.panels[i].x.label, besideNotes ? Qt::AlignLeft : Qt::AlignHCenter,
+                   mutedInk);
+    }
+
+    // Where rows are thinner than their text, only every few are named.
+    const QRect firstPlot = frame.panels.front().plot;
+    const int rows = static_cast<int>(figure.rows.size());
+    const int stride = std::max(1, qCeil(0.8 * line * rows / firstPlot.height()));
+    const auto besideRow = [&](const QRect& column, int row) {
+        const int middle = firstPlot.top() + qRound((row + 0.5) * firstPlot.height() / rows);
+        return QRect(column.left() + 4, middle - line / 2, column.width() - 4, line);
+    };
+    for (int row = 0; row < rows; row += stride) paint.key(besideRow(frame.rowNames, row), figure.rows[row]);
+
+    for (size_t i = 0; i < figure.panels.size(); ++i) {
+        const Panel& panel = figure.panels[i];
+        const PanelFrame& placed = frame.panels[i];
+        const QRect firstLine(placed.heading.topLeft(), QSize(placed.heading.width(), line));
+        paint.key(firstLine, panel.heading);
+        paint.text(firstLine.translated(0, line), panel.subheading, Qt::AlignLeft, mutedInk);
+        for (int row = 0; row < panel.rowNotes.size(); row += stride) {
+            paint.text(besideRow(placed.rowNotes, row), panel.rowNotes[row], Qt::AlignLeft);
+        }
+    }
+}
+
+}  // namespace kvscope

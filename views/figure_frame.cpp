@@ -1,0 +1,175 @@
+#include "views/figure_frame.h"
+
+#include <algorithm>
+
+namespace kvscope {
+namespace {
+
+constexpr int tickGap = tickLength + tickPadding + 2;
+
+int widest(const QList<QString>& texts, const QFontMetrics& metrics) {
+    int width = 0;
+    for (const QString& text : texts) width = std::max(width, metrics.horizontalAdvance(text) + 1);
+    return width;
+}
+
+// Each of these cuts a strip off the area and returns it.
+QRect takeTop(QRect& area, int height) {
+    area.setTop(area.top() + height);
+    return {area.left(), area.top() - height, area.width(), height};
+}
+
+QRect takeBottom(QRect& area, int height) {
+    area.setBottom(area.bottom() - height);
+    return {area.left(), area.bottom() + 1, area.width(), height};
+}
+
+QRect takeLeft(QRect& area, int width) {
+    area.setLeft(area.left() + width);
+    return {area.left() - width, area.top(), width, area.height()};
+}
+
+QRect takeRight(QRect& area, int width) {
+    area.setRight(area.right() - width);
+    return {area.right() + 1, area.top(), width, area.height()};
+}
+
+// Flows the keys into lines at the bottom of the area, and leaves out those beyond a third of its height.
+std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const QFontMetrics& metrics) {
+    std::vector<QRect> places;
+    QPoint next;
+    for (const Key& key : keys) {
+        const int width = std::min(area.width(), keySampleWidth(metrics) + widest({key.name}, metrics));
+        if (next.x() + width > area.width()) next = {0, next.y() + metrics.height()};
+        if (next.y() > area.height() / 3) break;
+        places.emplace_back(next, QSize(width, metrics.height()));
+        next.rx() += width + metrics.height();
+    }
+    if (places.empty()) return places;
+    const QRect strip = takeBottom(area, places.back().bottom() + 5);
+    for (QRect& place : places) place.translate(strip.left(), strip.top() + 4);
+    return places;
+}
+
+// The number of columns that gives the largest panels of a pleasant shape.
+int columnsFor(int panels, QSize room) {
+    const auto sizeWith = [&](int columns) {
+        const int rows = (panels + columns - 1) / columns;
+        return std::min(room.width() / (1.2 * columns), static_cast<double>(room.height()) / rows);
+    };
+    int best = 1;
+    for (int columns = 2; columns <= panels; ++columns) {
+        if (sizeWith(columns) > sizeWith(best)) best = columns;
+    }
+    return best;
+}
+
+Ticks partTicks(const Figure& figure, int plotHeight, int line) {
+    Ticks ticks;
+    const int rows = static_cast<int>(figure.rows.size());
+    const double partSize = 2 * rowReach / std::max(figure.partsPerRow, 1);
+    if (partSize * plotHeight / rows < 0.8 * line) return ticks;
+    for (int row = 0; row < rows; ++row) {
+        for (int part = 0; part < figure.partsPerRow; ++part) {
+            ticks[row - rowReach + (part + 0.5) * partSize] = QString::number(part);
+        }
+    }
+    return ticks;
+}
+
+// A label that would reach further than `overhang` past an end is left out, or it would meet the next panel's.
+Ticks xTicksOf(const Axis& axis, int width, int overhang, const QFontMetrics& metrics) {
+    const int labelWidth = widest(ticksOf(axis, width / (3.0 * metrics.height())).values(), metrics);
+    Ticks ticks = ticksOf(axis, width / (labelWidth + 1.2 * metrics.height()));
+    for (const auto& [value, label] : ticks.asKeyValueRange()) {
+        const double share = shareAlong(axis, value);
+        if (metrics.horizontalAdvance(label) / 2.0 > std::min(share, 1 - share) * width + overhang) label.clear();
+    }
+    return ticks;
+}
+
+void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHeight, const QFontMetrics& metrics) {
+    const int line = metrics.height();
+    frame.y = figure.y;
+    if (!figure.y.label.isEmpty()) frame.yLabel = takeLeft(area, line + 4);
+    if (figure.rows.empty()) {
+        frame.yTicks = ticksOf(figure.y, plotHeight / (1.5 * line));
+    } else {
+        QList<QString> names;
+        for (const Key& row : figure.rows) names << row.name;
+        const int wanted = widest(names, metrics) + keySampleWidth(metrics) + 8;
+        frame.rowNames = takeLeft(area, std::min(wanted, area.width() / 3));
+        frame.y.range = rangeOfItems(static_cast<int>(figure.rows.size()));
+        frame.yTicks = partTicks(figure, plotHeight, line);
+    }
+    takeLeft(area, widest(frame.yTicks.values(), metrics) + tickGap);
+}
+
+void takeColourBar(QRect& area, FigureFrame& frame, const Axis& colours, int headingHeight,
+                   const QFontMetrics& metrics) {
+    frame.colourTicks = ticksOf(colours, area.height() / (2.0 * metrics.height()));
+    frame.colourLabel = takeRight(area, metrics.height() + 2);
+    frame.colourBar = takeRight(area, colourBarWidth + tickGap + widest(frame.colourTicks.values(), metrics));
+    takeTop(frame.colourBar, headingHeight);
+}
+
+int headingHeightOf(const Figure& figure, int line) {
+    const auto any = [&](auto has) { return std::ranges::any_of(figure.panels, has); };
+    return 4 + (any([](const Panel& panel) { return !panel.heading.name.isEmpty(); }) ? line : 0) +
+           (any([](const Panel& panel) { return !panel.subheading.isEmpty(); }) ? line : 0);
+}
+
+}  // namespace
+
+int keySampleWidth(const QFontMetrics& metrics) {
+    return metrics.height() + 4;
+}
+
+FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
+    const QFontMetrics metrics(font);
+    const int line = metrics.height();
+    QRect area = QRect(QPoint(), size).adjusted(8, 6, -8, -4);
+    FigureFrame frame;
+    frame.title = takeTop(area, line + 6);
+    frame.body = area;
+    if (figure.panels.empty()) return frame;
+
+    frame.legend = takeLegend(area, figure.legend, metrics);
+    const QRect xLabels = takeBottom(area, line);
+    takeBottom(area, line + tickGap);
+    const int count = static_cast<int>(figure.panels.size());
+    const int columns = figure.wraps ? columnsFor(count, area.size()) : count;
+    const int rows = (count + columns - 1) / columns;
+    const int headingHeight = headingHeightOf(figure, line);
+    const int rowGap = 6;
+    const int plotHeight = std::max((area.height() + rowGap) / rows - rowGap - headingHeight, 1);
+    takeYAxis(area, frame, figure, plotHeight, metrics);
+    if (figure.colours) takeColourBar(area, frame, *figure.colours, headingHeight, metrics);
+
+    const auto notesWidth = [&](const Panel& panel) {
+        return panel.rowNotes.isEmpty() ? 0
+                                        : std::min(widest(panel.rowNotes, metrics) + 6, area.width() / columns * 2 / 3);
+    };
+    int sharedWidth = area.width();
+    for (int column = 0; column < columns; ++column) sharedWidth -= notesWidth(figure.panels[column]) + line;
+    const int plotWidth = std::max(sharedWidth / columns, 1);
+
+    QRect strip;
+    for (int index = 0; index < count; ++index) {
+        const Panel& panel = figure.panels[index];
+        PanelFrame& placed = frame.panels.emplace_back();
+        placed.labelsY = index % columns == 0;
+        placed.labelsX = index >= (rows - 1) * columns;
+        if (placed.labelsY) strip = takeTop(area, headingHeight + plotHeight + rowGap).adjusted(0, 0, 0, -rowGap);
+        placed.plot = takeLeft(strip, plotWidth + notesWidth(panel));
+        takeLeft(strip, line);
+        placed.heading = takeTop(placed.plot, headingHeight);
+        if (!figure.wraps) frame.xLabels.emplace_back(placed.plot.left(), xLabels.top(), placed.plot.width(), line);
+        placed.rowNotes = takeRight(placed.plot, notesWidth(panel));
+        placed.xTicks = xTicksOf(panel.x, plotWidth, count == 1 ? line + 6 : line / 2 - 1, metrics);
+    }
+    if (figure.wraps) frame.xLabels.emplace_back(area.left(), xLabels.top(), area.width() - line, line);
+    return frame;
+}
+
+}  // namespace kvscope

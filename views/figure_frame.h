@@ -1,0 +1,53 @@
+#pragma once
+
+#include <QFontMetrics>
+#include <QPalette>
+#include <QRect>
+
+#include "views/figure.h"
+#include "views/ticks.h"
+
+class QPainter;
+
+namespace kvscope {
+
+struct PanelFrame {
+    QRect heading;
+    QRect plot;
+    QRect rowNotes;
+    Ticks xTicks;
+    bool labelsX = true;
+    bool labelsY = true;
+};
+
+// Where each part of a figure lies, in pixels. Every panel gets the same size, so that they compare by eye.
+struct FigureFrame {
+    QRect title;
+    QRect body;
+    QRect yLabel;
+    QRect rowNames;
+    std::vector<QRect> xLabels;  // one for a figure that wraps, else one a panel
+    std::vector<PanelFrame> panels;
+    Axis y;
+    Ticks yTicks;
+    QRect colourBar;  // with its ticks
+    QRect colourLabel;
+    Ticks colourTicks;
+    std::vector<QRect> legend;
+};
+
+constexpr int colourBarWidth = 12;
+constexpr int limitWidth = 2;
+constexpr int tickLength = 3;
+constexpr int tickPadding = 3;
+
+// Of the sample that stands before a key's name, with its gap.
+int keySampleWidth(const QFontMetrics& metrics);
+
+FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font);
+
+// All text but the ticks. What does not fit is elided.
+void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& frame, const QFont& font,
+                   const QPalette& palette);
+
+}  // namespace kvscope

@@ -1,0 +1,211 @@
+#include "views/figure_plot.h"
+
+#include <qcustomplot.h>
+
+#include "views/style.h"
+
+namespace kvscope {
+namespace {
+
+QCPColorGradient gradientOf(std::initializer_list<QRgb> stops) {
+    QCPColorGradient gradient;
+    gradient.clearColorStops();
+    double index = 0;
+    for (const QRgb stop : stops) gradient.setColorStopAt(index++ / static_cast<double>(stops.size() - 1), stop);
+    gradient.setNanHandling(QCPColorGradient::nhTransparent);
+    return gradient;
+}
+
+QCPColorGradient viridis() {
+    return gradientOf({0x440154, 0x472d7b, 0x3b528b, 0x2c728e, 0x21918c, 0x28ae80, 0x5ec962, 0xaddc30, 0xfde725});
+}
+
+QCPAxis::ScaleType scaleTypeOf(const Axis& axis) {
+    return axis.spacing == Spacing::Logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear;
+}
+
+void setUpAxis(QCPAxis& target, const Axis& axis, const Ticks& ticks, bool labelled) {
+    const QPalette palette = target.parentPlot()->palette();
+    target.setScaleType(scaleTypeOf(axis));
+    target.setRange(axis.range.low, axis.range.high);
+    const auto ticker = QSharedPointer<QCPAxisTickerText>::create();
+    ticker->setTicks(ticks);
+    target.setTicker(ticker);
+    target.setTickLabels(labelled);
+    target.setNumberFormat("g");
+    target.setTickLabelFont(target.parentPlot()->font());
+    target.setTickLabelColor(inkColour(palette, mutedInk));
+    target.setTickLabelPadding(tickPadding);
+    target.setTickLength(0, tickLength);
+    target.setSubTicks(false);
+    target.setBasePen(inkColour(palette, 0.35));
+    target.setTickPen(inkColour(palette, 0.35));
+    target.grid()->setPen(inkColour(palette, 0.08));
+    target.grid()->setZeroLinePen(Qt::NoPen);
+}
+
+void place(QCustomPlot& plot, QCPLayoutElement* element, const QRect& pixels) {
+    element->setAutoMargins(QCP::msNone);
+    element->setMargins({});
+    element->setMinimumSize(1, 1);
+    // The layout truncates, so the shares aim at the middle of a pixel.
+    const double width = plot.width();
+    const double height = plot.height();
+    qobject_cast<QCPLayoutInset*>(plot.plotLayout()->elementAt(0))
+        ->addElement(element, QRectF((pixels.x() + 0.5) / width, (pixels.y() + 0.5) / height,
+                                     (pixels.width() + 0.5) / width, (pixels.height() + 0.5) / height));
+}
+
+void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve) {
+    const auto addGraph = [&](const QList<double>& values, const QPen& pen) {
+        QCPGraph* graph = x->parentPlot()->addGraph(x, y);
+        graph->setData(curve.x, values, true);
+        graph->setPen(pen);
+        if (curve.steps) graph->setLineStyle(QCPGraph::lsStepCenter);
+        return graph;
+    };
+    if (!curve.lowest.isEmpty()) {
+        QColor shade = curve.pen.color();
+        shade.setAlpha(45);
+        QCPGraph* top = addGraph(curve.highest, Qt::NoPen);
+        top->setBrush(shade);
+        top->setAntialiasedFill(false);
+        top->setChannelFillGraph(addGraph(curve.lowest, Qt::NoPen));
+    }
+    QCPGraph* line = addGraph(curve.y, curve.pen);
+    if (curve.dots || curve.x.size() == 1) line->setScatterStyle({QCPScatterStyle::ssDisc, 5});
+}
+
+void addBar(QCPAxis* x, QCPAxis* y, const Bar& bar, double thickness) {
+    auto* bars = new QCPBars(y, x);
+    bars->setBaseValue(bar.span.low);
+    bars->addData(bar.row, bar.span.high - bar.span.low);
+    bars->setWidth(thickness);
+    bars->setBrush(bar.fill);
+    bars->setPen(bar.outline);
+    bars->setAntialiased(false);
+}
+
+// QCustomPlot wants the centres of the outer cells.
+QCPRange centresOf(Range edges, int cells, const QCPAxis& axis) {
+    if (axis.scaleType() == QCPAxis::stLogarithmic) {
+        const double half = std::pow(edges.high / edges.low, 0.5 / cells);
+        return {edges.low * half, edges.high / half};
+    }
+    const double half = (edges.high - edges.low) * 0.5 / cells;
+    return {edges.low + half, edges.high - half};
+}
+
+void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const Axis& colours, const QCPColorGradient& gradient,
+                  const std::function<double(double)>& shown) {
+    // A map of one row or column would have no extent, so that one is doubled.
+    const int columns = std::max(heat.columns, 2);
+    const int rows = std::max(heat.rows, 2);
+    auto* map = new QCPColorMap(x, y);
+    map->data()->setSize(columns, rows);
+    map->data()->setRange(centresOf(heat.x, columns, *x), centresOf(heat.y, rows, *y));
+    for (int row = 0; row < rows; ++row) {
+        for (int column = 0; column < columns; ++column) {
+            map->data()->setCell(column, row, shown(heat.at(column % heat.columns, row % heat.rows)));
+        }
+    }
+    map->setInterpolate(false);
+    map->setAntialiased(false);
+    map->setGradient(gradient);
+    map->setDataScaleType(scaleTypeOf(colours));
+    map->setDataRange({colours.range.low, colours.range.high});
+}
+
+void addHeatMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const Axis& colours) {
+    addColourMap(x, y, heat, colours, viridis(),
+                 [&](double cell) { return std::clamp(cell, colours.range.low, colours.range.high); });
+    if (std::ranges::none_of(heat.cells, [](double cell) { return std::isinf(cell); })) return;
+    addColourMap(x, y, heat, colours, gradientOf({alarmColour().rgb(), alarmColour().rgb()}),
+                 [&](double cell) { return std::isinf(cell) ? colours.range.high : NAN; });
+}
+
+void anchor(QCPAbstractItem& item, QCPAxis* x, QCPAxis* y) {
+    for (QCPItemPosition* position : item.positions()) {
+        position->setType(QCPItemPosition::ptPlotCoords);
+        position->setAxes(x, y);
+    }
+    item.setClipToAxisRect(false);
+    item.setAntialiased(false);
+}
+
+void addUpright(QCPAxis* x, QCPAxis* y, double at, Range reach, const QPen& pen) {
+    auto* item = new QCPItemLine(x->parentPlot());
+    anchor(*item, x, y);
+    item->start->setCoords(at, reach.low);
+    item->end->setCoords(at, reach.high);
+    item->setPen(pen);
+}
+
+void addOutline(QCPAxis* x, QCPAxis* y, const QRectF& outline) {
+    // Light within dark shows on every colour.
+    for (const QPen& pen : {QPen(QColor(0, 0, 0, 200), 3), QPen(Qt::white, 1)}) {
+        auto* item = new QCPItemRect(x->parentPlot());
+        anchor(*item, x, y);
+        item->topLeft->setCoords(outline.topLeft());
+        item->bottomRight->setCoords(outline.bottomRight());
+        item->setPen(pen);
+    }
+}
+
+void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame, size_t index) {
+    const Panel& panel = figure.panels[index];
+    const PanelFrame& placed = frame.panels[index];
+    auto* rect = new QCPAxisRect(&plot, false);
+    place(plot, rect, placed.plot);
+    QCPAxis* x = rect->addAxis(QCPAxis::atBottom);
+    QCPAxis* y = rect->addAxis(QCPAxis::atLeft);
+    setUpAxis(*x, panel.x, placed.xTicks, placed.labelsX);
+    setUpAxis(*y, frame.y, frame.yTicks, placed.labelsY);
+    y->setRangeReversed(!figure.rows.empty());
+    for (QCPAxis* axis : {x, y}) {
+        axis->setLayer("axes");
+        axis->grid()->setLayer("grid");
+        axis->grid()->setVisible(axis == x || figure.rows.empty());
+    }
+
+    const double rowsPerLine =
+        plot.fontMetrics().height() * static_cast<double>(figure.rows.size()) / placed.plot.height();
+    const double thickness = std::min(0.7, 2 * rowsPerLine);
+    for (const Bar& bar : panel.bars) addBar(x, y, bar, thickness);
+    for (const Limit& limit : panel.limits) {
+        addUpright(x, y, limit.x, {limit.row - 0.62 * thickness, limit.row + 0.62 * thickness},
+                   QPen(inkColour(plot.palette(), 1), limitWidth, Qt::SolidLine, Qt::FlatCap));
+    }
+    for (const HeatMap& heat : panel.heatMaps) addHeatMap(x, y, heat, figure.colours.value_or(Axis{}));
+    for (const Curve& curve : panel.curves) addCurve(x, y, curve);
+    if (panel.outline) addOutline(x, y, *panel.outline);
+    if (panel.marker)
+        addUpright(x, y, *panel.marker, frame.y.range, QPen(inkColour(plot.palette(), 0.7), 1, Qt::DotLine));
+}
+
+void addColourBar(QCustomPlot& plot, const Axis& colours, const FigureFrame& frame) {
+    auto* bar = new QCPColorScale(&plot);
+    place(plot, bar, frame.colourBar);
+    bar->setBarWidth(colourBarWidth);
+    bar->setGradient(viridis());
+    bar->setDataScaleType(scaleTypeOf(colours));
+    bar->setDataRange({colours.range.low, colours.range.high});
+    for (QCPAxis* side : bar->axis()->axisRect()->axes()) side->setBasePen(Qt::NoPen);
+    setUpAxis(*bar->axis(), colours, frame.colourTicks, true);
+    bar->axis()->setPadding(0);
+}
+
+}  // namespace
+
+void plotFigure(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame) {
+    plot.clearItems();
+    plot.clearPlottables();
+    plot.plotLayout()->clear();
+    plot.plotLayout()->addElement(0, 0, new QCPLayoutInset);
+    plot.setBackground(plot.palette().base());
+    plot.setBufferDevicePixelRatio(plot.devicePixelRatioF());
+    for (size_t index = 0; index < figure.panels.size(); ++index) addPanel(plot, figure, frame, index);
+    if (figure.colours && !figure.panels.empty()) addColourBar(plot, *figure.colours, frame);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,93 @@
+#include "views/ranking_table.h"
+
+#include <QClipboard>
+#include <QGuiApplication>
+#include <QHeaderView>
+#include <QKeyEvent>
+#include <QScrollBar>
+
+namespace kvscope {
+namespace {
+
+constexpr int mostRowsInSight = 9;
+
+}  // namespace
+
+RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
+    setObjectName("ranking");
+    setAccessibleName("Ranked formats");
+    m_sorted.setSourceModel(&m_ranking);
+    m_sorted.setSortRole(RankingModel::SortRole);
+    QTreeView::setModel(&m_sorted);
+    setRootIsDecorated(false);
+    setUniformRowHeights(true);
+    setAlternatingRowColors(true);
+    setAllColumnsShowFocus(true);
+    setIconSize(QSize(1, 1) * (fontMetrics().height() * 2 / 3));
+    setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);
+    setSortingEnabled(true);
+    sortByColumn(0, Qt::AscendingOrder);
+    header()->setMinimumSectionSize(fontMetrics().height());
+    connect(&selection, &Selection::runChanged, this, &RankingTable::showRun);
+    connect(&selection, &Selection::placeChanged, this, &RankingTable::showPlace);
+}
+
+QSize RankingTable::sizeHint() const {
+    const int rows = std::min(m_sorted.rowCount(), mostRowsInSight);
+    const int scrollBar = horizontalScrollBar()->maximum() > 0 ? horizontalScrollBar()->sizeHint().height() : 0;
+    return {0, header()->sizeHint().height() + rows * sizeHintForRow(0) + scrollBar + 2 * frameWidth()};
+}
+
+QSize RankingTable::minimumSizeHint() const {
+    return sizeHint();
+}
+
+void RankingTable::showRun() {
+    m_ranking.setRun(m_selection.run());
+    const int gap = fontMetrics().height() * 3 / 4;
+    for (int column = 0; column < m_sorted.columnCount(); ++column) {
+        const QString heading = m_sorted.headerData(column, Qt::Horizontal).toString();
+        setColumnWidth(column,
+                       std::max(sizeHintForColumn(column), fontMetrics().horizontalAdvance(heading) + gap) + gap);
+    }
+    showPlace();
+    updateGeometry();
+}
+
+void RankingTable::showPlace() {
+    const QModelIndexList rows =
+        m_sorted.match(m_sorted.index(0, 0), RankingModel::LaneRole, m_selection.place().lane, 1, Qt::MatchExactly);
+    if (rows.isEmpty() || rows.front().row() == currentIndex().row()) return;
+    // A live update must not scroll the table from under the user.
+    setAutoScroll(false);
+    setCurrentIndex(rows.front());
+    setAutoScroll(true);
+}
+
+void RankingTable::currentChanged(const QModelIndex& current, const QModelIndex& previous) {
+    QTreeView::currentChanged(current, previous);
+    if (current.isValid()) m_selection.selectLane(current.data(RankingModel::LaneRole).toInt());
+}
+
+void RankingTable::keyPressEvent(QKeyEvent* event) {
+    event->matches(QKeySequence::Copy) ? QGuiApplication::clipboard()->setText(asText())
+                                       : QTreeView::keyPressEvent(event);
+}
+
+QString RankingTable::asText() const {
+    QString text;
+    for (int row = -1; row < m_sorted.rowCount(); ++row) {
+        QStringList cells;
+        for (int column = 0; column < m_sorted.columnCount(); ++column) {
+            const QVariant cell =
+                row < 0 ? m_sorted.headerData(column, Qt::Horizontal) : m_sorted.index(row, column).data();
+            cells << cell.toString().simplified();
+            // A run may come from anyone, and a spreadsheet would take such a name for a formula.
+            if (cells.back().size() > 1 && QString("=+-@").contains(cells.back().front())) cells.back().prepend('\'');
+        }
+        text += cells.join('\t') + '\n';
+    }
+    return text;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <QWidget>
+
+#include "views/selection.h"
+
+class QLabel;
+
+namespace kvscope {
+
+// What ran, where and how far, above the table.
+class RunHeading : public QWidget {
+public:
+    explicit RunHeading(const Selection& selection);
+
+private:
+    void showRun(const RunSnapshot& run);
+
+    QLabel* m_subject;
+    QLabel* m_conditions;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <QMap>
+
+#include "views/figure.h"
+
+namespace kvscope {
+
+using Ticks = QMap<double, QString>;
+
+// Round values in the axis's range, about `room` at most.
+Ticks ticksOf(const Axis& axis, double room);
+
+// Where a value lies on the axis, from 0 to 1.
+double shareAlong(const Axis& axis, double value);
+
+// An axis over the range that is never of zero length. A logarithmic one ends on 1, 2 or 5 times a power of ten.
+Axis axisOver(const QString& label, Range range, Spacing spacing);
+
+}  // namespace kvscope
