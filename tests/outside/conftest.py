@@ -1,0 +1,71 @@
+"""Fixtures for the tests that run kvscope-cli beside other implementations."""
+
+import ctypes
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).resolve().parents[2]
+EXECUTABLE = Path(os.environ.get("KVSCOPE_CLI", PROJECT / "build/bin/kvscope-cli")).resolve()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "hub: downloads from the Hugging Face hub")
+
+
+@pytest.fixture(scope="session")
+def executable():
+    return EXECUTABLE
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs kvscope-cli and checks its exit status. `env` adds to the environment; None as a value removes."""
+
+    def run(*args, status=0, env=None, cwd=None):
+        variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+        command = [str(word) for word in (EXECUTABLE, *args)]
+        done = subprocess.run(
+            command, capture_output=True, encoding="utf-8", env=variables, cwd=cwd, timeout=600, check=False
+        )
+        assert done.returncode == status, f"{' '.join(command)}\nexit status {done.returncode}\n{done.stderr}"
+        return done
+
+    return run
+
+
+@pytest.fixture
+def compare(cli, tmp_path):
+    """Runs `compare` on token ids [windows, ctx], and gives each format's quality by name, the reference's too."""
+
+    def run(model, windows, formats, *options):
+        tokens, report = tmp_path / "tokens.json", tmp_path / "report.json"
+        tokens.write_text(json.dumps(windows.flatten().tolist()))
+        options = [*options, *(f"--format={name}" for name in formats)]
+        cli("compare", "--model", model, "--tokens", tokens, "--ctx", windows.shape[1], "--json", report, *options)
+        return {entry["name"]: entry["quality"] for entry in json.loads(report.read_text())["formats"]}
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def why_no_cuda():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver"
+    if driver.cuInit(0) != 0:
+        return "no GPU"
+    if not any(EXECUTABLE.parent.parent.glob("lib/*kvscope*cuda*")):
+        return "KVScope was built without CUDA"
+    return None
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and (reason := request.getfixturevalue("why_no_cuda")):
+        pytest.skip(reason)
+    return request.param
