@@ -25,6 +25,16 @@ concept Structure = requires(T& value) { fieldsOf(value); };
 template <typename T>
 concept Growable = requires(T& list) { list.resize(0); };
 
+struct AnyMember {
+    template <typename T>
+    operator T() const;
+};
+
+template <typename T, typename... Fields>
+concept HasMoreMembersThan = requires {
+    T{std::declval<Fields>()..., AnyMember()};
+};
+
 template <typename T>
 void encodeValue(const T& value, std::string& bytes);
 
@@ -42,7 +52,11 @@ void encodeValue(const T& value, std::string& bytes) {
     if constexpr (Packed<T>) {
         bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
     } else if constexpr (Structure<T>) {
-        std::apply([&](const auto&... fields) { (encodeItem(fields, bytes), ...); }, fieldsOf(value));
+        const auto encodeFields = [&](const auto&... fields) {
+            static_assert(!HasMoreMembersThan<T, decltype(fields)...>, "Append the new member in record_fields.h.");
+            (encodeItem(fields, bytes), ...);
+        };
+        std::apply(encodeFields, fieldsOf(value));
     } else if constexpr (Packed<typename T::value_type>) {
         bytes.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof(typename T::value_type));
     } else {

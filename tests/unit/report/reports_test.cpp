@@ -1,0 +1,151 @@
+#include "engine/report/reports.h"
+
+#include <QJsonArray>
+#include <QJsonDocument>
+#include <QJsonObject>
+#include <QRegularExpression>
+#include <QTest>
+
+#include "engine/report/bench_reports.h"
+#include "engine/report/terminal_text.h"
+#include "tests/unit/records/sample_run.h"
+
+using namespace kvscope;
+
+namespace {
+
+// Qt's parser did not write the JSON, and refuses bytes that are not UTF-8.
+const QJsonValue jsonOf(const auto& results) {
+    return QJsonDocument::fromJson(QByteArray::fromStdString(jsonReport(results))).object();
+}
+
+// With single spaces for all gaps and line ends.
+QString wordsOf(const auto& results) {
+    return QString::fromStdString(textReport(results)).simplified();
+}
+
+RunResults mixedRun(const std::string& firstName = "broken") {
+    return sample::resultsOf({sample::start({"bf16", firstName, "k=int8_per_token_head,v=q4_0", "fine"}),
+                              sample::memory(1, 50), sample::scores(0, 4, {{0}, {NAN}, {0.5F}, {2e-5F}}),
+                              NoiseFloor{1e-5, 3}, RunEnd{Outcome::Stopped, "", 2}});
+}
+
+BenchResults benchResults(const std::string& format = "q8_0") {
+    return {.device = "Some GPU",
+            .timer = "cupti",
+            .compute = "bf16",
+            .pageTokens = 16,
+            .notes = {},
+            .rows = {{"decode", format, {32, 8, 128}, 4, 4096, 40, 20, 0.03, 4e7, 1e8, 15, 0.002},
+                     {"store", format, {32, 8, 128}, 4, 4096, 40, 10, 0.01, 1e6, 0, 1, NAN}}};
+}
+
+}  // namespace
+
+class ReportsTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void jsonHasTheStableFields() {
+        const QJsonValue report = jsonOf(sample::resultsOf(sample::records()));
+        QCOMPARE(report["schema"], 1);
+        QCOMPARE(report["partial"], false);
+        QCOMPARE(report["reference"], "bf16");
+        QCOMPARE(report["noise_floor_kl"], 0.001);
+        QCOMPARE(report["formats"][0]["name"], "bf16");
+        const QJsonValue format = report["formats"][1];
+        QCOMPARE(format["name"], "q4_0");
+        QCOMPARE(format["quality"]["kl_mean"], 0.75);
+        QCOMPARE(format["quality"]["kl_p99"].toDouble(), 1.4775);
+        QCOMPARE(format["quality"]["top1_agreement"], 0.75);
+        QCOMPARE(format["quality"]["perplexity"].toDouble(), std::exp(2.75));
+        QCOMPARE(format["memory"]["bytes_per_token"], 50);
+        QCOMPARE(format["findings"], QJsonArray());
+    }
+
+    void jsonHasConditionsMemoryKernelsAndHeads() {
+        const QJsonValue report = jsonOf(sample::resultsOf(sample::records()));
+        QCOMPARE(report["conditions"]["scored_positions"], 4);
+        const QJsonValue format = report["formats"][1];
+        QCOMPARE(format["memory"]["allocated_bytes"], 663);
+        QCOMPARE(format["memory"]["scale_bytes"], 20);
+        QCOMPARE(format["kernels"][0]["microseconds"], 4);
+        QCOMPARE(format["kernels"][0]["gigabytes_per_second"], 2);
+        QCOMPARE(format["kernels"][0]["teraflops"], 0.5);
+        QCOMPARE(format["kernels"][0]["ceiling_share"], 0.25);
+        QCOMPARE(format["layers"][0]["heads"][0]["attention_error"].toDouble(), 0.2);
+        QCOMPARE(format["layers"][0]["attention_error"].toDouble(), 0.1);
+        QVERIFY(format["layers"][1]["attention_error"].isNull());
+    }
+
+    void aFailedLaneHasNullFiguresAndKeepsItsPlace() {
+        const QJsonValue report = jsonOf(mixedRun());
+        QCOMPARE(report["partial"], true);
+        const QJsonValue failed = report["formats"][1];
+        QCOMPARE(failed["standing"], "failed");
+        for (const char* key : {"kl_mean", "kl_interval", "kl_p99", "top1_agreement", "perplexity"}) {
+            QVERIFY2(failed["quality"][key].isNull(), key);
+        }
+        QCOMPARE(failed["memory"]["bytes_per_token"], 50);
+        QCOMPARE(report["formats"][3]["standing"], "within_noise");
+    }
+
+    void reportsARunThatOnlyStarted() {
+        const RunResults run = sample::resultsOf({sample::start()});
+        QVERIFY(jsonOf(run)["noise_floor_kl"].isNull());
+        QCOMPARE(jsonOf(run)["formats"][1]["standing"], "pending");
+        QVERIFY(wordsOf(run).contains("unfinished, so the results are partial"));
+        QVERIFY(!wordsOf(run).contains("nan"));
+    }
+
+    void textGivesFiguresAndConditions() {
+        const QString text = wordsOf(sample::resultsOf(sample::records()));
+        for (const char* part : {"1 q4_0 0.750 - 1.48 75.0% 15.643", "q4_0 6.25 50 B 2.56x 4.00 µs 2.00 GB/s 25.0%",
+                                 "noise floor is 0.00100", "steady clock", "KVScope's kernels", "No GPU was found."}) {
+            QVERIFY2(text.contains(part), qPrintable(part + (" is not in " + text)));
+        }
+    }
+
+    void textRanksExplainsAndFits() {
+        QVERIFY(wordsOf(mixedRun()).contains(QRegularExpression("ref bf16 .* 1~ fine .* 2= k=int8.* - broken failed")));
+        QVERIFY(wordsOf(mixedRun()).contains("Within rounding noise"));
+        for (const std::string& text : {textReport(mixedRun()), textReport(benchResults("int8_per_token_head"))}) {
+            for (const QString& line : QString::fromStdString(text).split('\n')) QVERIFY(line.size() <= 100);
+        }
+    }
+
+    void namesStayText() {
+        const std::string name = "a\x1b[2J\n\"{}\xff\xc2\x9b";
+        for (const QString& text : {wordsOf(mixedRun(name)), wordsOf(benchResults(name))}) {
+            QVERIFY(text.contains("a\\x1b[2J\\x0a\"{}\ufffd\\x9b"));
+        }
+        const QString repaired = "a\x1b[2J\n\"{}\ufffd\xc2\x9b";
+        QCOMPARE(jsonOf(mixedRun(name))["formats"][1]["name"], repaired);
+        QCOMPARE(jsonOf(benchResults(name))["rows"][0]["format"], repaired);
+    }
+
+    void columnsAlignByDisplayWidth() {
+        QCOMPARE(table("<>", {{"模型", "1"}, {"é", "22"}, {"x"}}), "模型   1\né     22\nx\n");
+    }
+
+    void benchReportsEachRow() {
+        const QJsonValue report = jsonOf(benchResults());
+        QCOMPARE(report["schema"], 1);
+        QCOMPARE(report["device"], "Some GPU");
+        QCOMPARE(report["timer"], "cupti");
+        const QJsonValue row = report["rows"][0];
+        QCOMPARE(row["kernel"], "decode");
+        QCOMPARE(row["heads"], (QJsonArray{32, 8, 128}));
+        QCOMPARE(row["batch"], 4);
+        QCOMPARE(row["ctx"], 4096);
+        QCOMPARE(row["microseconds"], 20);
+        QCOMPARE(row["bytes"], 40000000);
+        QCOMPARE(row["ceiling_microseconds"], 15);
+        QVERIFY(report["rows"][1]["relative_error"].isNull());
+        QVERIFY(wordsOf(benchResults()).contains("decode q8_0 4 4096 20.0 µs 3% 2000 GB/s 75.0% 2e-03"));
+        QVERIFY(wordsOf(benchResults()).contains("CUPTI"));
+    }
+};
+
+QTEST_APPLESS_MAIN(ReportsTest)
+#include "reports_test.moc"
