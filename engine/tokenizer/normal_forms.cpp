@@ -6,6 +6,7 @@
 #include <array>
 #include <vector>
 
+#include "engine/tokenizer/unicode_versions.h"
 #include "engine/tokenizer/utf8.h"
 
 namespace kvscope::tokenizer {
@@ -66,7 +67,7 @@ std::string toNormalForm(std::string_view text, NormalForm form) {
     while (!text.empty()) {
         const Character character = firstCharacter(text);
         const bool plainAscii = character.bytes == 1 && (text.size() == 1 || isAscii(text[1]));
-        if (plainAscii || character.code == hangulVowelOYae) {
+        if (plainAscii || character.code == hangulVowelOYae || isTooNewToNormalize(character.code)) {
             segment.moveTo(result);
             result += text.substr(0, character.bytes);
         } else {
@@ -84,7 +85,7 @@ std::string toLowerCase(std::string_view text) {
     std::string result;
     while (!text.empty()) {
         const Character character = firstCharacter(text);
-        appendCharacter(result, static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(character.code))));
+        appendCharacter(result, lowerCaseOf(character.code));
         if (character.code == capitalIWithDot) appendCharacter(result, combiningDot);
         text.remove_prefix(character.bytes);
     }

@@ -8,6 +8,7 @@
 
 #include "engine/support/input_error.h"
 #include "engine/tokenizer/oniguruma_syntax.h"
+#include "engine/tokenizer/unicode_versions.h"
 #include "engine/tokenizer/utf8.h"
 
 namespace kvscope::tokenizer {
@@ -57,7 +58,8 @@ private:
 
 }  // namespace
 
-Pattern::Pattern(std::string_view source, uint32_t options, const Setting* origin) : m_source(source) {
+Pattern::Pattern(std::string_view source, uint32_t options, const Setting* origin)
+    : m_source(source), m_isLiteral(options == literalOptions) {
     int error = 0;
     PCRE2_SIZE offset = 0;
     m_code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(m_source.data()), m_source.size(), options, &error, &offset,
@@ -86,6 +88,8 @@ Pattern Pattern::literal(std::string_view text) {
 void Pattern::forEachSpan(std::string_view text, const SpanVisitor& visit) const {
     thread_local Searcher searcher;
     if (text.empty()) return;
+    const std::optional<std::string> standIn = m_isLiteral ? std::nullopt : withOlderStandIns(text);
+    if (standIn) text = *standIn;
     size_t visited = 0;
     bool hasMatched = false;
     for (size_t from = 0;;) {

@@ -35,6 +35,7 @@ private:
 
     std::shared_ptr<pcre2_real_code_8> m_code;
     std::string m_source;
+    bool m_isLiteral;
 };
 
 }  // namespace kvscope::tokenizer

@@ -4,6 +4,7 @@
 
 #include "engine/tokenizer/byte_alphabet.h"
 #include "engine/tokenizer/pattern.h"
+#include "engine/tokenizer/unicode_versions.h"
 
 namespace kvscope::tokenizer {
 namespace {
@@ -92,11 +93,11 @@ Step readSplitter(const Setting& step) {
         return splitStep(Pattern(step["pattern"]), readBehavior(step["behavior"]), step["invert"].flag());
     }
     if (type == "Digits") {
-        return splitStep(Pattern::regex(R"(\p{N})"),
+        return splitStep(Pattern::regex(digitPattern),
                          step["individual_digits"].flag() ? Behavior::isolated : Behavior::contiguous);
     }
     if (type == "Punctuation") {
-        return splitStep(Pattern::regex(R"([$+<=>^`|~\p{P}])"),
+        return splitStep(Pattern::regex(punctuationPattern),
                          step["behavior"].isSet() ? readBehavior(step["behavior"]) : Behavior::isolated);
     }
     if (type == "Whitespace") {
