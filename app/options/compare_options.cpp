@@ -33,6 +33,12 @@ CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& format
     return command.add_option("--format", formats, help)->type_name("F")->allow_extra_args(false);
 }
 
+void addReferenceOption(CLI::App& command, std::string& reference) {
+    command.add_option("--reference", reference, "The format that the others are measured against")
+        ->type_name("F")
+        ->capture_default_str();
+}
+
 void addDeviceOptions(CLI::App& command, DeviceRequest& request) {
     command.add_option("--device", request.device, "Where to run (default: auto, a GPU if there is one)")
         ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
@@ -54,9 +60,7 @@ void addCompareOptions(CLI::App& command, CompareRequest& request) {
         ->type_name("FILE")
         ->excludes(text);
     addFormatOption(command, request.formats);
-    command.add_option("--reference", request.reference, "The format that the others are measured against")
-        ->type_name("F")
-        ->capture_default_str();
+    addReferenceOption(command, request.reference);
     command.add_option("--ctx", request.ctx, fmt::format("Tokens in a window (default: {})", defaultCtx))
         ->transform(wholeNumber(smallestCtx, anyCount / 2));
     command

@@ -11,6 +11,7 @@ void addCompareOptions(CLI::App& command, CompareRequest& request);
 
 CLI::Option* addModelOption(CLI::App& command, std::string& model);
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats);
+void addReferenceOption(CLI::App& command, std::string& reference);
 void addDeviceOptions(CLI::App& command, DeviceRequest& request);
 
 // Accepts whole numbers in the range, and says so for anything else.

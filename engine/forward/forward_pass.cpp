@@ -42,7 +42,8 @@ void ForwardPass::clear() {
 
 void ForwardPass::step(std::span<const int32_t> tokens, int firstOutput, StepObserver& observer) {
     std::vector<int32_t> rowTokens;
-    for (int lane = 0; lane < m_plan.laneCount(); ++lane) rowTokens.insert(rowTokens.end(), tokens.begin(), tokens.end());
+    for (int lane = 0; lane < m_plan.laneCount(); ++lane)
+        rowTokens.insert(rowTokens.end(), tokens.begin(), tokens.end());
     runLayers(rowTokens, true, firstOutput, observer);
 }
 

@@ -141,7 +141,8 @@ BenchResults bench(const BenchRequest& request, Job& job) {
                    {"activations", BenchActivations::bytesFor(layer, rows)},
                    {"the read ceiling", largestRead + static_cast<double>(ColdTimer::evictionBytes(backend))}},
                   advice);
-    if (tokens > mostTokens) throw InputError("{} tokens are more than the limit of {}. {}", tokens, mostTokens, advice);
+    if (tokens > mostTokens)
+        throw InputError("{} tokens are more than the limit of {}. {}", tokens, mostTokens, advice);
 
     const BenchActivations activations(backend, layer, device.compute, rows);
     ColdTimer timer(backend, static_cast<size_t>(largestRead));

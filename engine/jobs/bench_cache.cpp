@@ -72,7 +72,8 @@ BenchCache::BenchCache(Backend& backend, const LayerDescription& layer, const Pa
         m_blockTables.upload(m_cache.blockTable(sequence), index * m_tableStride);
     }
     for (int first = 0; first < batch * ctx; first += activations.count()) {
-        backend.store(view(), activations.tokens(0, std::min(activations.count(), batch * ctx - first), slots() + first));
+        backend.store(view(),
+                      activations.tokens(0, std::min(activations.count(), batch * ctx - first), slots() + first));
     }
 }
 
@@ -115,7 +116,8 @@ double BenchCache::relativeError(const AttentionCall& call) const {
             const float* value = key + static_cast<size_t>(count) * kvWidth;
             for (size_t head = 0; head < weights.size(); ++head) {
                 // Scores of normal data are small, so f64 needs no running maximum.
-                const double weight = std::exp(call.scale * std::inner_product(key, key + dim, &queries[head * dim], 0.0));
+                const double weight =
+                    std::exp(call.scale * std::inner_product(key, key + dim, &queries[head * dim], 0.0));
                 weights[head] += weight;
                 for (int channel = 0; channel < dim; ++channel) sums[head * dim + channel] += weight * value[channel];
             }

@@ -12,9 +12,12 @@ namespace {
 std::string modelLabel(const std::string& model) {
     namespace fs = std::filesystem;
     std::error_code notAPath;
-    fs::path folder = fs::canonical(fs::is_regular_file(model, notAPath) ? fs::absolute(model).parent_path() : fs::path(model),
-                                    notAPath);
-    return notAPath ? model : folder.filename().string();
+    fs::path folder = fs::canonical(
+        fs::is_regular_file(model, notAPath) ? fs::absolute(model).parent_path() : fs::path(model), notAPath);
+    if (notAPath) return model;
+    // The hub cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
+    if (folder.parent_path().filename() == "snapshots") folder = folder.parent_path().parent_path();
+    return folder.filename().string();
 }
 
 LaneInfo describeLane(const Format& format, const ModelDescription& model) {
@@ -53,8 +56,9 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     start.timer = setup.backend().info().timer;
     start.notes = setup.device().notes;
     if (ctx > model.trainedPositions) {
-        start.notes.push_back(fmt::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
-                                          model.trainedPositions, ctx));
+        start.notes.push_back(
+            fmt::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
+                        model.trainedPositions, ctx));
     }
     if (request.windows > corpus.windows()) {
         start.notes.push_back(

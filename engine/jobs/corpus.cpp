@@ -19,9 +19,10 @@ std::vector<int32_t> readTokenIds(const std::string& path) {
     std::vector<int32_t> tokens;
     for (const auto& id : ids) {
         if (!id.is_number_integer() || std::abs(id.get<double>()) > std::numeric_limits<int32_t>::max()) {
-            throw InputError("The entry {:.40} at index {} of {} is not a token id. Give one flat array of ids within "
-                             "the range of the model's vocabulary.",
-                             id.dump(), tokens.size(), path);
+            throw InputError(
+                "The entry {:.40} at index {} of {} is not a token id. Give one flat array of ids within "
+                "the range of the model's vocabulary.",
+                id.dump(), tokens.size(), path);
         }
         tokens.push_back(id.get<int32_t>());
     }

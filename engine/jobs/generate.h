@@ -18,8 +18,8 @@ struct GenerateRequest {
 
 struct Generation {
     std::string format;
-    std::vector<int32_t> tokens;  // with the end token, if one came
-    std::string text;             // without it
+    std::vector<int32_t> tokens;         // with the end token, if one came
+    std::string text;                    // without it
     std::optional<int> firstDifference;  // from the reference's tokens
     bool failed = false;                 // its logits were not finite, and it stopped there
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "engine/jobs/corpus.h"
 
@@ -59,11 +60,11 @@ Inspector::Inspector(Backend& backend, const ModelDescription& model, const Forw
       m_probeOutput(backend, Scalar::F32, m_samples.size(), m_plan.queryWidth) {
     for (const LayerDescription& layer : model.layers) {
         const size_t heads = layer.kvHeads;
-        m_layers.push_back({.values = {backend, heads * sideCount},
-                            .codes = {backend, m_plan.lanes.size() * heads * sideCount},
-                            .errors = {backend, m_plan.lanes.size() * heads * errorKinds},
-                            .sampledQueries = {backend, m_plan.compute, m_samples.size(),
-                                               static_cast<size_t>(m_plan.queryWidth)}});
+        m_layers.push_back(
+            {.values = {backend, heads * sideCount},
+             .codes = {backend, m_plan.lanes.size() * heads * sideCount},
+             .errors = {backend, m_plan.lanes.size() * heads * errorKinds},
+             .sampledQueries = {backend, m_plan.compute, m_samples.size(), static_cast<size_t>(m_plan.queryWidth)}});
         reset(static_cast<int>(m_layers.size()) - 1);
     }
 }

@@ -36,8 +36,9 @@ void KernelProfile::measureDecode(const ForwardPass& pass, const ModelDescriptio
         for (const LayerDescription& layer : model.layers) {
             const int width = layer.queryHeads * layer.headDim;
             const CacheView& cache = lane.cache().layer(static_cast<int>(calls.size()));
-            calls.push_back(lane.over(attentionCallFor(layer, cache, queries.columns(0, width), output.columns(0, width)),
-                                      pass.positionsFrom(lane.length() - 1)));
+            calls.push_back(
+                lane.over(attentionCallFor(layer, cache, queries.columns(0, width), output.columns(0, width)),
+                          pass.positionsFrom(lane.length() - 1)));
         }
         // After one untimed round, attention and its ceiling both find the device's caches as a decoding loop would.
         for (const AttentionCall& call : calls) m_backend.attend(call);

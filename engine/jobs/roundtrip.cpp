@@ -17,7 +17,7 @@ constexpr std::array tensorNames{"k", "v"};
 
 void roundtrip(const RoundtripRequest& request) {
     const Format format = parseFormat(request.format);
-    requireWritable(request.outPath);
+    requireOutputs({request.outPath}, {request.inPath});
     SafetensorsFile file(request.inPath);
     const std::array inputs{file.floats(tensorNames[Keys]), file.floats(tensorNames[Values])};
     const std::vector<int64_t>& shape = file.tensors().at(tensorNames[Keys]).shape;

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <set>
 #include <system_error>
 
 #include "engine/support/input_error.h"
@@ -113,6 +114,20 @@ void requireWritable(const fs::path& path) {
     }
     if (access(path.c_str(), W_OK) != 0 && errno != ENOENT) refuseWriting(path);
     if (access((fs::absolute(path).parent_path() / ".").c_str(), W_OK) != 0) refuseWriting(path);
+}
+
+void requireOutputs(std::initializer_list<fs::path> outputs, std::initializer_list<fs::path> inputs) {
+    std::set<fs::path> taken;
+    std::error_code unreadable;
+    for (const fs::path& input : inputs) taken.insert(fs::weakly_canonical(input, unreadable));
+    for (const fs::path& output : outputs) {
+        if (output.empty() || isStream(output)) continue;
+        requireWritable(output);
+        if (!taken.insert(fs::weakly_canonical(fs::absolute(output))).second) {
+            throw InputError("{} is named twice, and writing it would lose what it holds. Choose another path.",
+                             output.string());
+        }
+    }
 }
 
 }  // namespace kvscope

@@ -32,4 +32,8 @@ void writeFile(const std::filesystem::path& path, std::string_view contents);
 // Lets a command refuse an output path before its long work. Changes nothing.
 void requireWritable(const std::filesystem::path& path);
 
+// The same for all of a command's outputs, none of which may be another output or an input. Passes over empty paths.
+void requireOutputs(std::initializer_list<std::filesystem::path> outputs,
+                    std::initializer_list<std::filesystem::path> inputs);
+
 }  // namespace kvscope

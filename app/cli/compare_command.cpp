@@ -1,0 +1,38 @@
+#include <fmt/core.h>
+
+#include "app/cli/commands.h"
+#include "app/cli/terminal.h"
+#include "engine/jobs/compare.h"
+#include "engine/records/run_file.h"
+#include "engine/report/reports.h"
+#include "engine/support/files.h"
+
+namespace kvscope {
+
+ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath) {
+    requireOutputs({runPath, jsonPath}, {request.textPath, request.tokensPath});
+    std::optional<GrowingRunFile> runFile;
+    if (!runPath.empty()) runFile.emplace(runPath);
+
+    RunResults results;
+    ProgressLine line;
+    const auto keep = [&](const Record& record) {
+        line.show(record);
+        results.add(record);
+        if (runFile) runFile->append(record);
+    };
+    Job job(keep, stopOnSignal());
+    const RunEnd end = compare(request, job);
+    line.erase();
+
+    if (end.outcome != Outcome::Finished) {
+        fmt::print(stderr, "{}\n", end.outcome == Outcome::Stopped ? "Stopped." : end.message);
+    }
+    if (results.start) {
+        if (!jsonPath.empty()) writeFile(jsonPath, jsonReport(results));
+        writeToStdout(textReport(results));
+    }
+    return exitStatusOf(end.outcome);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/records/records.h"
+
+namespace kvscope {
+
+enum ExitStatus : uint8_t { ExitDone, ExitFailed, ExitBadInput };
+
+constexpr ExitStatus exitStatusOf(Outcome outcome) {
+    if (outcome == Outcome::Finished) return ExitDone;
+    return outcome == Outcome::Refused ? ExitBadInput : ExitFailed;
+}
+
+}  // namespace kvscope

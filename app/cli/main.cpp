@@ -1,0 +1,147 @@
+#include <fmt/core.h>
+
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "app/cli/commands.h"
+#include "app/options/compare_options.h"
+#include "engine/jobs/roundtrip.h"
+#include "engine/support/input_error.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int largestBatch = 1 << 16;
+
+// The options of all commands; a run fills those of one.
+struct Arguments {
+    CompareRequest compare;
+    GenerateRequest generate;
+    BenchRequest bench;
+    RoundtripRequest roundtrip;
+    std::string runPath;
+    std::string jsonPath;
+    ExitStatus status = ExitDone;
+};
+
+void addJsonOption(CLI::App& command, std::string& path) {
+    command.add_option("--json", path, "Also write the results as JSON")->type_name("OUT.json");
+}
+
+void addCompare(CLI::App& app, Arguments& arguments) {
+    CLI::App& command = *app.add_subcommand("compare", "Score a text with each cache format, and rank the formats");
+    addCompareOptions(command, arguments.compare);
+    command.add_option("--out", arguments.runPath, "Save the run, text included, for the window")->type_name("RUN.kvs");
+    addJsonOption(command, arguments.jsonPath);
+    command.callback([&] { arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath); });
+}
+
+void addGenerate(CLI::App& app, Arguments& arguments) {
+    GenerateRequest& request = arguments.generate;
+    CLI::App& command = *app.add_subcommand("generate", "Continue a prompt greedily with each cache format");
+    addModelOption(command, request.model)->capture_default_str();
+    command.add_option("--prompt", request.prompt, "The text to continue, as given, with no chat format")->required();
+    addFormatOption(command, request.formats);
+    addReferenceOption(command, request.reference);
+    command.add_option("--max-tokens", request.maxTokens, "Tokens to generate at most")
+        ->transform(wholeNumber(1, largestCtx))
+        ->capture_default_str();
+    addDeviceOptions(command, request.device);
+    addJsonOption(command, arguments.jsonPath);
+    command.callback([&] { runGenerate(request, arguments.jsonPath); });
+}
+
+void addBench(CLI::App& app, Arguments& arguments) {
+    BenchRequest& request = arguments.bench;
+    CLI::App& command = *app.add_subcommand("bench", "Time each format's kernels against the device's read ceiling");
+    const auto addList = [&](const std::string& name, auto& values, const std::string& help) {
+        return command.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+    };
+    auto* model = addModelOption(command, request.model)->capture_default_str();
+    addList("--heads", request.heads, "Query heads, KV heads and head size, in place of a model's")
+        ->type_name("Q,KV,DIM")
+        ->transform(wholeNumber(1, largestBatch))
+        ->excludes(model);
+    addList("--batch", request.batches, "Sequences in a call (default: 1)")
+        ->type_name("B,...")
+        ->transform(wholeNumber(1, largestBatch));
+    addList("--ctx", request.contexts, "Tokens in each sequence (default: 4096)")
+        ->type_name("N,...")
+        ->transform(wholeNumber(1, largestCtx));
+    addFormatOption(command, request.formats);
+    addList("--kernel", request.kernels, "The kernels to time (default: decode)")
+        ->transform(CLI::IsMember({"decode", "prefill", "store"}, CLI::ignore_case));
+    addDeviceOptions(command, request.device);
+    addJsonOption(command, arguments.jsonPath);
+    command.callback([&] { runBench(request, arguments.jsonPath); });
+}
+
+void addRoundtrip(CLI::App& app, RoundtripRequest& request) {
+    CLI::App& command = *app.add_subcommand("roundtrip", "Store tensors in a cache and write what it reads back");
+    command.add_option("--format", request.format, "The cache format")->type_name("F")->required();
+    command.add_option("IN", request.inPath, "Safetensors with k and v, each [tokens, heads, dim]")->required();
+    command.add_option("OUT", request.outPath, "Safetensors with the same in f32")->required();
+    addDeviceOptions(command, request.device);
+    command.callback([&] { roundtrip(request); });
+}
+
+void addTokenize(CLI::App& app, CompareRequest& request) {
+    CLI::App& command = *app.add_subcommand("tokenize", "Print a text's token ids as a JSON array");
+    addModelOption(command, request.model)->capture_default_str();
+    command.add_option("--text", request.textPath, "A UTF-8 text")->type_name("FILE")->required();
+    command.callback([&] { runTokenize(request.model, request.textPath); });
+}
+
+void requireKnownCommand(const CLI::App& app, const std::string& typed) {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    if (typed.starts_with('-') || std::ranges::count(names, typed) > 0) return;
+    throw InputError("There is no command '{}'. Did you mean '{}'? --help lists them all.", typed,
+                     nearestName(typed, names));
+}
+
+ExitStatus run(int argc, char** argv) {
+    CLI::App app("Runs a language model through quantized KV caches side by side.", "kvscope-cli");
+    app.set_version_flag("--version", "KVScope " KVSCOPE_VERSION);
+    app.require_subcommand(1);
+    Arguments arguments;
+    addCompare(app, arguments);
+    addGenerate(app, arguments);
+    addBench(app, arguments);
+    addRoundtrip(app, arguments.roundtrip);
+    addTokenize(app, arguments.compare);
+    app.add_subcommand("formats", "List the cache formats")->callback(runFormats);
+    app.add_subcommand("worker", "Serve the window on stdin and stdout")->callback([&] {
+        arguments.status = runWorker();
+    });
+    if (argc == 1) throw InputError("{}", app.help());
+    requireKnownCommand(app, argv[1]);
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? ExitDone : ExitBadInput;
+    }
+    return arguments.status;
+}
+
+int fail(ExitStatus status, const char* message) {
+    static_cast<void>(std::fprintf(stderr, "%s\n", message));
+    return status;
+}
+
+}  // namespace
+}  // namespace kvscope
+
+int main(int argc, char** argv) {
+    using namespace kvscope;
+    try {
+        return run(argc, argv);
+    } catch (const InputError& error) {
+        return fail(ExitBadInput, error.what());
+    } catch (const std::bad_alloc&) {
+        return fail(ExitFailed, "Out of memory. Ask for fewer tokens or formats.");
+    } catch (const std::exception& error) {
+        return fail(ExitFailed, error.what());
+    }
+}

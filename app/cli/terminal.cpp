@@ -1,0 +1,62 @@
+#include "app/cli/terminal.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+constexpr double secondsBetweenLogLines = 5;
+
+size_t terminalColumns() {
+    winsize size{};
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+void writeToStdout(std::string_view bytes) {
+    if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
+        throw std::system_error(errno, std::generic_category(), "Cannot write to standard output");
+    }
+}
+
+std::atomic<bool>& stopOnSignal() {
+    static std::atomic<bool> stopRequested;
+    struct sigaction action {};
+    action.sa_handler = [](int) { stopRequested = true; };
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+    return stopRequested;
+}
+
+ProgressLine::ProgressLine() : m_onTerminal(isatty(STDERR_FILENO) == 1) {}
+
+void ProgressLine::show(const Record& record) {
+    const auto* progress = std::get_if<Progress>(&record);
+    if (progress == nullptr) return;
+    std::string text = fmt::format("{}: {:.0f}%", progress->activity, 100 * progress->fraction);
+    if (progress->secondsLeft >= 0) text += fmt::format(", about {} left", formatDuration(progress->secondsLeft));
+    if (m_onTerminal) {
+        // A line that wraps could not be redrawn.
+        fmt::print(stderr, "\r{:.{}}\x1b[K", text, terminalColumns() - 1);
+        m_drawn = true;
+    } else if (m_sinceLogged.seconds() >= secondsBetweenLogLines) {
+        fmt::print(stderr, "{}\n", text);
+        m_sinceLogged = {};
+    }
+}
+
+void ProgressLine::erase() {
+    if (std::exchange(m_drawn, false)) static_cast<void>(std::fputs("\r\x1b[K", stderr));
+}
+
+}  // namespace kvscope

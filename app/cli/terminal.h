@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "engine/jobs/job.h"
+
+namespace kvscope {
+
+// Throws if the bytes cannot be written, so that a full disk does not pass for success.
+void writeToStdout(std::string_view bytes);
+
+// From now on Ctrl+C and SIGTERM set this flag. A second one ends the process.
+std::atomic<bool>& stopOnSignal();
+
+// Shows progress on stderr: one redrawn line on a terminal, and a line now and then in a log.
+class ProgressLine {
+public:
+    ProgressLine();
+    ProgressLine(const ProgressLine&) = delete;
+    ProgressLine& operator=(const ProgressLine&) = delete;
+    ~ProgressLine() { erase(); }
+
+    // Passes over all records but Progress.
+    void show(const Record& record);
+    void erase();
+
+private:
+    bool m_onTerminal;
+    bool m_drawn = false;
+    Stopwatch m_sinceLogged;
+};
+
+// Runs work(job) with a progress line, which is gone when it returns.
+template <typename Work>
+auto withProgress(const Work& work) {
+    ProgressLine line;
+    Job job([&](const Record& record) { line.show(record); }, stopOnSignal());
+    return work(job);
+}
+
+}  // namespace kvscope
