@@ -9,7 +9,7 @@ saved_run=''
 screenshot=false
 previous=''
 for argument in "$@"; do
-    # Every option takes a value, so what follows one is not a run to open.
+    # What follows an option is its value, as in --out RUN.kvs.
     if [[ ${argument,,} == *.kvs && $argument != -* && ($previous != -* || $previous == *=*) ]]; then
         saved_run=$argument
     fi
