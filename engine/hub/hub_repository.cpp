@@ -41,23 +41,21 @@ bool HubRepository::fetch(const std::string& file) {
 }
 
 void HubRepository::fetchOptional(const std::string& file) {
-    if (m_hubAnswered) {
-        fetch(file);
-    } else if (!m_settings.offline && !m_hubFailed) {
-        try {
-            fetchWithin(file, briefAskSeconds);
-        } catch (const InputError&) {
-            m_hubFailed = true;
-        } catch (const TransferError&) {
-            m_hubFailed = true;
-        }
+    if (m_settings.offline || m_hubFailed || m_cache.knowsAbsent(file)) return;
+    try {
+        if (!fetchWithin(file, m_hubAnswered ? 0 : briefAskSeconds)) m_cache.noteAbsent(file);
+    } catch (const InputError&) {
+        if (m_hubAnswered) throw;
+        m_hubFailed = true;
+    } catch (const TransferError&) {
+        if (m_hubAnswered) throw;
+        m_hubFailed = true;
     }
 }
 
 bool HubRepository::fetchWithin(const std::string& file, long askSeconds) {
     try {
         if (m_cache.has(file)) return true;
-        if (m_cache.knowsAbsent(file)) return false;
         if (m_settings.offline) {
             throw InputError(
                 "'{}' is not a folder, the hub cache {} lacks its {}, and HF_HUB_OFFLINE forbids a download. Check the "
@@ -65,11 +63,7 @@ bool HubRepository::fetchWithin(const std::string& file, long askSeconds) {
                 m_name, m_settings.cache.string(), file);
         }
         const std::optional<RemoteFile> remote = ask(file, askSeconds);
-        if (remote) {
-            store(*remote);
-        } else {
-            m_cache.noteAbsent(file);
-        }
+        if (remote) store(*remote);
         m_hubAnswered = true;
         return remote.has_value();
     } catch (const fs::filesystem_error& error) {

@@ -1,0 +1,78 @@
+#include "engine/hub/model_source.h"
+
+#include <QTemporaryDir>
+#include <QTest>
+
+#include "engine/hub/blob_file.h"
+#include "engine/hub/hub_cache.h"
+#include "engine/support/files.h"
+#include "engine/support/input_error.h"
+
+using namespace kvscope;
+namespace fs = std::filesystem;
+
+// What needs no server. tests/outside/test_hub.py has the rest.
+class ModelSourceTest : public QObject {
+    Q_OBJECT
+
+    QTemporaryDir m_folder;
+    fs::path m_home = m_folder.path().toStdString();
+
+    static QString refusalOf(const std::string& name) {
+        try {
+            return ModelSource(name, {}).fetch(ModelPart::Config).c_str();
+        } catch (const InputError& error) {
+            return error.what();
+        }
+    }
+
+private slots:
+    void initTestCase() {
+        qputenv("HOME", m_home.c_str());
+        qputenv("HF_HUB_CACHE", "~/hub");
+        qputenv("HF_HUB_OFFLINE", "1");
+    }
+
+    void onlyValidNamesGoToTheHub() {
+        for (const char* name : {"gpt2", "Qwen/Qwen2.5-0.5B", "a_b/c_d"}) {
+            QVERIFY2(refusalOf(name).contains("HF_HUB_OFFLINE"), name);
+        }
+        for (const char* name : {"", "/a", "./a", "a/", "a/b/c", "a/..", "a/b--c", "a b", "a/b?c", "é", "~/a"}) {
+            QVERIFY2(refusalOf(name).contains("Cannot open the model folder"), name);
+        }
+        QVERIFY(refusalOf("https://huggingface.co/a/b").contains("OWNER/NAME"));
+    }
+
+    void aFolderMayStartWithTheHomeFolder() {
+        fs::create_directory(m_home / "model");
+        QVERIFY(refusalOf("~/model").contains("has no config.json"));
+        writeFile(m_home / "model/config.json", "{}");
+        QCOMPARE(ModelSource("~/model", {}).fetch(ModelPart::Config), m_home / "model");
+    }
+
+    void findsWhatTheCacheHolds() {
+        HubCache cache(m_home / "hub", "owner/name");
+        cache.prepareForBlobs();
+        writeFile(cache.blob("etag"), "{}");
+        const std::string commit(40, 'a');
+        cache.link(commit, "config.json", "etag");
+        ModelSource source("owner/name", {});
+        QCOMPARE(source.fetch(ModelPart::Config), m_home / "hub/models--owner--name/snapshots" / commit);
+        QVERIFY_THROWS_EXCEPTION(InputError, source.fetch(ModelPart::Weights));
+    }
+
+    // The hashes are those of `git hash-object` and `sha256sum`.
+    void checksBothKindsOfHash() {
+        for (const char* etag : {"f2ba8f84ab5c1bce84a7b441cb1959cfc7093b7f",
+                                 "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"}) {
+            BlobFile file(m_home / "blob");
+            file.writeAt(0, "abcd");
+            QVERIFY(!matchesEtag(m_home / "blob", etag, [] {}));
+            file.writeAt(2, "c");
+            QVERIFY(matchesEtag(m_home / "blob", etag, [] {}));
+        }
+    }
+};
+
+QTEST_APPLESS_MAIN(ModelSourceTest)
+#include "model_source_test.moc"
