@@ -1,0 +1,133 @@
+#include "kernels/cpu/tally_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/tally_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/stored_codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvscope::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int codeCount = 256;
+
+HWY_INLINE int binOf(PositionBinning binning, int token) {
+    return (binning.firstPosition + token) / binning.positionsPerBin;
+}
+
+// The three counts of a row, each at most largestHeadDim, share a word so that one vector sum finds them all.
+constexpr int fateBits = 10;
+constexpr uint32_t fateMask = (1U << fateBits) - 1;
+
+template <Element E>
+HWY_INLINE uint32_t countFates(const Quantizer& quantizer, const float* values, const uint32_t* codes,
+                               GroupScale scale) {
+    uint32_t counts = 0;
+    for (int index = 0; index < quantizer.groupSize; ++index) {
+        const Fate fate = fateOf<E>(quantizer.rule, values[index], codes[index], scale);
+        counts += (fate.saturated ? 1U : 0U) + (fate.flushed ? 1U << fateBits : 0U) +
+                  (fate.nonFinite ? 1U << 2 * fateBits : 0U);
+    }
+    return counts;
+}
+
+template <Element E>
+HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, const TokenRows& originals,
+                              PositionBinning binning, CodeTally& tally) {
+    const SideLayout side = cache.layout.sides[which];
+    const int headDim = cache.layout.headDim;
+    const Rows rows = originals.sides[which].columns(head * headDim, headDim);
+    HWY_ALIGN float values[largestHeadDim];
+    HWY_ALIGN uint32_t codes[largestHeadDim];
+    [[maybe_unused]] bool used[codeCount] = {};
+    for (int token = 0; token < rows.count; ++token) {
+        const StoredRow row = cache.row(originals.slots[token], head);
+        widen(rows.type, rows.row(token), headDim, values);
+        unpackCodes<E>(side, row, codes);
+        uint32_t fates = 0;
+        for (int group = 0, first = 0; first < headDim; ++group, first += side.quantizer.groupSize) {
+            const GroupScale scale = row.scale(side, group);
+            fates += countFates<E>(side.quantizer, values + first, codes + first, scale);
+            if (side.groups == 0 || !isFinite(scale.scale)) continue;
+            ++tally.scaleHistogram[magnitudeBin(scale.scale)];
+            tally.scales[binOf(binning, token)].add(fabsf(scale.scale));
+        }
+        tally.saturated += fates & fateMask;
+        tally.flushed += fates >> fateBits & fateMask;
+        tally.nonFinite += fates >> 2 * fateBits;
+        if constexpr (bitsOf(E) <= 8) {
+#pragma GCC unroll 8
+            for (int channel = 0; channel < headDim; ++channel) used[codes[channel]] = true;
+        }
+    }
+    tally.values += static_cast<uint64_t>(rows.count) * headDim;
+    if constexpr (bitsOf(E) <= 8) {
+        for (int code = 0; code < 1 << bitsOf(E); ++code)
+            tally.codesUsed[code / 32] |= uint32_t{used[code]} << code % 32;
+    }
+}
+
+}  // namespace
+
+void tallyHeadValues(Rows rows, PositionBinning binning, ValueTally& tally) {
+    HWY_ALIGN float values[largestHeadDim];
+    HWY_ALIGN int bins[largestHeadDim];
+    for (int token = 0; token < rows.count; ++token) {
+        widen(rows.type, rows.row(token), rows.width, values);
+        int32_t peakBits = -1;  // magnitudes are ordered as their bits are, and a maximum of integers vectorizes
+        for (int channel = 0; channel < rows.width; ++channel) {
+            const bool finite = isFinite(values[channel]);
+            const float magnitude = finite ? fabsf(values[channel]) : 0;
+            bins[channel] = finite ? magnitudeBin(magnitude) : -1;
+            tally.channelPeaks[channel] = greater(tally.channelPeaks[channel], magnitude);
+            peakBits = greater(peakBits, finite ? bitCast<int32_t>(magnitude) : -1);
+        }
+        for (int channel = 0; channel < rows.width; ++channel) {
+            if (bins[channel] >= 0) ++tally.histogram[bins[channel]];
+        }
+        if (peakBits >= 0) tally.tokenPeaks[binOf(binning, token)].add(bitCast<float>(peakBits));
+    }
+}
+
+void tallyHeadCodes(const CacheView& cache, Side side, int head, const TokenRows& originals, PositionBinning binning,
+                    CodeTally& tally) {
+    withElement(cache.layout.sides[side].quantizer.element, [&](auto element) HWY_ATTR {
+        tallyStored<element.value>(cache, side, head, originals, binning, tally);
+    });
+}
+
+}  // namespace kvscope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kvscope::cpu {
+namespace {
+
+size_t valuesIn(const TokenRows& tokens) {
+    return size_t{sideCount} * tokens.sides[Keys].count * tokens.sides[Keys].width;
+}
+
+}  // namespace
+
+HWY_EXPORT(tallyHeadValues);
+HWY_EXPORT(tallyHeadCodes);
+
+void tallyValues(Workers& workers, const TokenRows& tokens, int heads, PositionBinning binning, ValueTally* tallies) {
+    const auto kernel = &HWY_DYNAMIC_DISPATCH(tallyHeadValues);
+    const int headDim = tokens.sides[Keys].width / heads;
+    workers.run(heads * sideCount, valuesIn(tokens), [&](int task, Worker&) {
+        kernel(tokens.sides[task % sideCount].columns(task / sideCount * headDim, headDim), binning, tallies[task]);
+    });
+}
+
+void tallyCodes(Workers& workers, const CacheView& cache, const TokenRows& originals, PositionBinning binning,
+                CodeTally* tallies) {
+    const auto kernel = &HWY_DYNAMIC_DISPATCH(tallyHeadCodes);
+    workers.run(cache.layout.heads * sideCount, valuesIn(originals), [&](int task, Worker&) {
+        kernel(cache, static_cast<Side>(task % sideCount), task / sideCount, originals, binning, tallies[task]);
+    });
+}
+
+}  // namespace kvscope::cpu
+#endif

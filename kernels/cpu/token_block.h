@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/cpu/workers.h"
+
+namespace kvscope::cpu {
+
+// Positions of a sequence, from `first` up to but without `end`.
+struct Span {
+    int first = 0;
+    int end = 0;
+
+    bool empty() const { return end <= first; }
+    bool contains(Span other) const { return first <= other.first && other.end <= end; }
+    Span within(Span other) const { return {greater(first, other.first), lesser(end, other.end)}; }
+};
+
+inline Span visibleTo(const AttentionCall& call, int row) {
+    const int end = call.lastVisible[row] + 1;
+    return {call.window > 0 ? greater(0, end - call.window) : 0, end};
+}
+
+constexpr int blockTokens = 128;
+// Floats between the rows of an expanded block. Not a power of two, which would crowd the rows into few cache sets.
+constexpr int blockStride = blockTokens + fullTileTokens;
+// No group of channels that share a scale ends within a strip.
+constexpr int stripChannels = 32;
+
+// The packed K and V of one head for up to blockTokens positions, as full tiles. These are the cache's own where it
+// has them. Smaller tiles, and those at the ends of what is wanted, are copied together with zeros for other tokens.
+class TokenBlock {
+public:
+    TokenBlock(const AttentionCall& call, int sequence, int head, Scratch& scratch);
+
+    // `first` is a multiple of fullTileTokens.
+    void moveTo(int first, Span wanted);
+
+    // A multiple of fullTileTokens.
+    int tokens() const { return m_tileCount * fullTileTokens; }
+
+    // Dequantizes the strip that starts at a channel into `out`, which is [stripChannels][blockStride].
+    void expand(Side side, int firstChannel, float* out) const;
+
+private:
+    StoredRow stored(int position) const;
+    const std::byte* copyTile(int first, Span wanted, std::byte* tile) const;
+
+    const CacheView& m_cache;
+    const int32_t* m_blockTable;
+    int m_head;
+    PageLayout m_layout;  // of a full tile
+    std::byte* m_copies;
+    const std::byte* m_tiles[blockTokens / fullTileTokens] = {};
+    int m_tileCount = 0;
+};
+
+}  // namespace kvscope::cpu

@@ -1,0 +1,59 @@
+#include "kernels/cpu/workers.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "kernels/cpu/host_memory.h"
+
+namespace kvscope::cpu {
+namespace {
+
+constexpr size_t fewValues = 8192;
+constexpr int runsPerThread = 4;
+
+}  // namespace
+
+std::byte* Scratch::takeBytes(size_t bytes) {
+    if (m_taken == m_pieces.size()) m_pieces.emplace_back();
+    Piece& piece = m_pieces[m_taken++];
+    if (piece.bytes < bytes) piece = {allocateZeroed(bytes), bytes};
+    return piece.memory.get();
+}
+
+Workers::Workers(int threads) : m_workers(threads > 0 ? threads : omp_get_num_procs()) {
+    for (int index = 0; index < count(); ++index) m_workers[index].index = index;
+}
+
+void Workers::run(int tasks, size_t values, const std::function<void(int, Worker&)>& work) {
+    std::atomic<int> next = 0;
+    std::exception_ptr failure;
+    // The team is whole or absent, because OpenMP ends the threads that a smaller team leaves out.
+#pragma omp parallel num_threads(count()) if (tasks > 1 && values > fewValues)
+    {
+        // oneDNN sizes its own team by this, and must stay on the thread that calls it.
+        omp_set_num_threads(1);
+        Worker& worker = m_workers[omp_get_thread_num()];
+        try {
+            for (int task = next++; task < tasks; task = next++) {
+                worker.scratch.releaseAll();
+                work(task, worker);
+            }
+        } catch (...) {
+#pragma omp critical
+            failure = std::current_exception();
+        }
+    }
+    if (failure) std::rethrow_exception(failure);
+}
+
+void Workers::runRows(int rows, size_t valuesPerRow, const std::function<void(int, int, Scratch&)>& work) {
+    if (rows == 0) return;
+    const int length = divideUp(rows, count() * runsPerThread);
+    run(divideUp(rows, length), rows * valuesPerRow,
+        [&](int task, Worker& worker) { work(task * length, std::min(rows, (task + 1) * length), worker.scratch); });
+}
+
+}  // namespace kvscope::cpu
