@@ -1,3 +1,10 @@
+# What every back end must do, as a base class for the suites that supply one.
+kvscope_library(backend_suite backend_suite kvscope_format Qt6::Test)
+set_target_properties(kvscope_backend_suite PROPERTIES AUTOMOC ON)
+target_compile_options(kvscope_backend_suite PRIVATE -O1)
+# The back ends have members called "slots", which Qt would define away.
+target_compile_definitions(kvscope_backend_suite PUBLIC QT_NO_KEYWORDS)
+
 # unit/<library>/<name>_test.cpp is a Qt Test suite of kvscope_<library>.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 foreach(suite ${suites})
@@ -6,7 +13,17 @@ foreach(suite ${suites})
     add_executable(${name} ${suite})
     set_target_properties(${name} PROPERTIES AUTOMOC ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
     target_compile_options(${name} PRIVATE -O1)
-    target_link_libraries(${name} PRIVATE kvscope_${library} Qt6::Test rapidcheck)
+    if(library STREQUAL "cuda")
+        # That back end is a module, which cannot be linked: its suite loads it, as the engine does.
+        target_link_libraries(${name} PRIVATE kvscope_jobs kvscope_backend_suite)
+    elseif(library STREQUAL "cpu")
+        target_link_libraries(${name} PRIVATE kvscope_cpu kvscope_backend_suite rapidcheck)
+    else()
+        target_link_libraries(${name} PRIVATE kvscope_${library} Qt6::Test rapidcheck)
+    endif()
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
+
+add_test(NAME cpu_backend_without_bf16_test COMMAND cpu_backend_test projects attendsWithLargeScores)
+set_tests_properties(cpu_backend_without_bf16_test PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
