@@ -1,4 +1,5 @@
 kvscope_library(kernels .)
+set_target_properties(kvscope_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 add_subdirectory(cpu)
 if(KVSCOPE_CUDA)
     add_subdirectory(cuda)

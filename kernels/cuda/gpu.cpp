@@ -1,0 +1,46 @@
+#include "kernels/cuda/gpu.h"
+
+#include <stdexcept>
+
+namespace kvscope::cuda {
+namespace {
+
+constexpr int oldestMajorVersion = 8;
+
+}  // namespace
+
+void check(cudaError_t status) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // or the next launch would report it again
+    if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    throw std::runtime_error(std::string("The GPU failed: ") + cudaGetErrorString(status) + ". Try --device cpu.");
+}
+
+Buffer allocateUncleared(size_t bytes) {
+    void* data = nullptr;
+    check(cudaMalloc(&data, bytes));
+    return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFree(owned); }};
+}
+
+std::byte* Scratch::atLeast(size_t bytes) {
+    if (bytes > m_bytes) {
+        m_buffer.reset();
+        m_bytes = 0;
+        m_buffer = allocateUncleared(bytes);
+        m_bytes = bytes;
+    }
+    return m_buffer.get();
+}
+
+Gpu::Gpu() {
+    cudaStream_t stream = nullptr;
+    cudaError_t status = cudaGetDeviceProperties(&m_properties, 0);
+    if (status == cudaSuccess) status = cudaStreamCreate(&stream);
+    if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+    m_stream.reset(stream);
+    if (m_properties.major < oldestMajorVersion) {
+        throw std::runtime_error(std::string(m_properties.name) + " is older than compute capability 8.0 (Ampere)");
+    }
+}
+
+}  // namespace kvscope::cuda

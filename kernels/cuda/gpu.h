@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/backend.h"
+
+namespace kvscope::cuda {
+
+// Throws std::bad_alloc if the device is out of memory, and std::runtime_error for other failures.
+void check(cudaError_t status);
+
+Buffer allocateUncleared(size_t bytes);
+
+// Room that lasts until it is asked for again.
+class Scratch {
+public:
+    std::byte* atLeast(size_t bytes);
+
+private:
+    Buffer m_buffer;
+    size_t m_bytes = 0;
+};
+
+// The first visible device, and the stream that all work goes to.
+class Gpu {
+public:
+    Gpu();
+
+    const cudaDeviceProp& properties() const { return m_properties; }
+    cudaStream_t stream() const { return m_stream.get(); }
+
+private:
+    struct DestroyStream {
+        void operator()(cudaStream_t stream) const noexcept { cudaStreamDestroy(stream); }
+    };
+
+    cudaDeviceProp m_properties{};
+    std::unique_ptr<CUstream_st, DestroyStream> m_stream;
+};
+
+}  // namespace kvscope::cuda

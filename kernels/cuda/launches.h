@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+// The kernels behind Backend, whose comments say what they compute.
+namespace kvscope::cuda {
+
+// Copies row `indices[r]` of `from`, or row r if there are no indices, converting between any types.
+void copyRows(const Gpu& gpu, Rows from, const int32_t* indices, Rows to);
+// Each row becomes the bias, or has it added.
+void applyBias(const Gpu& gpu, const float* bias, bool adds, Rows rows);
+// `both` is gate, then up.
+void gate(const Gpu& gpu, Rows both, Rows out);
+void rmsNorm(const Gpu& gpu, Rows in, const float* weight, float epsilon, Rows out);
+void rotate(const Gpu& gpu, const RotateCall& call);
+void readThrough(const Gpu& gpu, const std::byte* data, size_t bytes);
+
+void store(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
+void gather(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
+void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch);
+
+void score(const Gpu& gpu, Rows logits, int lanes, const int32_t* targets, TokenScore* scores, Scratch& scratch);
+void tallyValues(const Gpu& gpu, const TokenRows& tokens, int heads, PositionBinning binning, ValueTally* tallies);
+void tallyCodes(const Gpu& gpu, const CacheView& cache, const TokenRows& originals, PositionBinning binning,
+                CodeTally* tallies);
+void sumErrors(const Gpu& gpu, Rows reference, Rows other, int groups, ErrorSums* sums);
+
+}  // namespace kvscope::cuda

@@ -1,0 +1,194 @@
+#pragma once
+
+#include "kernels/cuda/octets.cuh"
+#include "kernels/cuda/tensor_cores.cuh"
+
+// Turns the packed codes of a tile in shared memory into tensor-core operands, exactly and without their scales.
+//
+// Codes are loaded as if they were 16-bit units, transposed for V, and field i of both halves of a register then
+// becomes one register of f16. That permutes the 32 channels of a block; queries and outputs follow channelInBlock.
+namespace kvscope::cuda {
+
+constexpr int blockRegisters = 4;  // of one lane, for eight tokens
+constexpr int chunkBlockBytes = fullTileTokens * chunkBytes;
+
+enum class Scaling : uint8_t {
+    None,
+    Token,              // one scale a token, applied outside the products
+    Blocks,             // an f16 scale for each block of channels
+    BlocksWithOffsets,  // and an f16 offset
+};
+
+// One side of a tile of 16 tokens, with what the kernel would otherwise work out at each step.
+struct TileSide {
+    SideLayout layout;
+    Scaling scaling = Scaling::None;
+    int scalesAt[largestHeadDim / blockChannels] = {};  // by block
+    int lastChunkAt = 0;
+    // In each code of a word: the sign bit, and what carries into it if added to a magnitude that is not finite.
+    uint32_t signBits = 0;
+    uint32_t nonFiniteCarry = 0;
+};
+
+__device__ inline bool allFinite(const StoredRow& row, const TileSide& side) {
+    uint32_t carries = 0;
+    for (int chunk = 0; chunk < side.layout.chunks; ++chunk) {
+        for (const uint32_t word : reinterpret_cast<const Run<uint32_t, 4>*>(row.chunk(side.layout, chunk))->values) {
+            carries |= (word & ~side.signBits) + side.nonFiniteCarry;
+        }
+    }
+    bool finite = (carries & side.signBits) == 0;
+    for (int group = 0; group < side.layout.groups; ++group) {
+        const GroupScale stored = row.scale(side.layout, group);
+        finite = finite && isFinite(stored.scale) && isFinite(stored.offset);
+    }
+    return finite;
+}
+
+// Every element but bf16 fits f16, which leaves the softmax weights three more bits.
+__host__ __device__ constexpr Scalar operandType(Element element) {
+    return element == Element::Bf16 ? Scalar::Bf16 : Scalar::F16;
+}
+
+// Integer codes enter the products centred, so that a rounded weight has little mean to multiply.
+__host__ __device__ constexpr int centreCode(Element element) {
+    return 1 << (bitsOf(element) - 1);
+}
+
+// The channel that register `index` of a block holds for the 16-bit unit `unit`, of the eight in a chunk.
+__device__ inline int channelInBlock(int codesPerUnit, int index, int unit) {
+    const int field = index & (codesPerUnit - 1);
+    return (index - field) * 8 + unit * codesPerUnit + field;
+}
+
+__device__ inline uint32_t maskedOr(uint32_t value, uint32_t mask, uint32_t other) {
+    // The compiler would spend two instructions on two constants.
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(other));
+    return value;
+}
+
+__device__ inline uint32_t minus(uint32_t pair, float amount) {
+    return bitCast<uint32_t>(__hsub2(bitCast<__half2>(pair), __float2half2_rn(amount)));
+}
+
+// Bit i of each half of `fifthBits` belongs to that half's field i.
+template <Element E>
+__device__ uint32_t expandField(uint32_t units, uint32_t fifthBits, int field) {
+    if constexpr (E == Element::E5m2) {
+        return __byte_perm(units, 0, field == 0 ? 0x2404 : 0x3414);
+    } else if constexpr (E == Element::E4m3) {
+#if __CUDA_ARCH__ >= 890
+        const auto codes = static_cast<uint16_t>(__byte_perm(units, 0, 0x3120) >> (16 * field));
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(units) : "h"(codes));
+        return units;
+#else
+        // Only the NaN code carries into f16's top exponent bit. The product makes up for the exponent biases.
+        const uint32_t codes = expandField<Element::E5m2>(units, 0, field);
+        const uint32_t magnitudes = (codes & 0x7f007f00U) >> 1;
+        const uint32_t pair = (codes & 0x80008000U) | magnitudes | ((magnitudes + 0x00800080U) & 0x40004000U);
+        return bitCast<uint32_t>(__hmul2(bitCast<__half2>(pair), __float2half2_rn(256)));
+#endif
+    } else if constexpr (E == Element::Int8) {
+        // In the f16 1024 (0x6400), the last mantissa bit weighs 1.
+        return minus(__byte_perm(units, 0x64, field == 0 ? 0x4240 : 0x4341), 1024 + centreCode(E));
+    } else if constexpr (isInteger(E)) {
+        // In the f16 64 (0x5400) the fifth bit does, which spares the odd fields a shift.
+        const int lowestBit = field % 2 * 4;
+        uint32_t pair =
+            maskedOr(units >> (field / 2 * 8), 0x000f000fU << lowestBit, field % 2 == 0 ? 0x64006400U : 0x54005400U);
+        if constexpr (E == Element::Int5) {
+            pair = maskedOr(fifthBits << (lowestBit + 4 - field), 0x00100010U << lowestBit, pair);
+        }
+        return minus(pair, (field % 2 == 0 ? 1024 : 64) + centreCode(E));
+    } else {
+        return units;
+    }
+}
+
+template <Side S>
+__device__ uint32_t loadFifthBits(const std::byte* tile, const TileSide& side, int block, int half) {
+    const std::byte* words = tile + side.layout.fifthBitsAt + (block * fullTileTokens + half * 8) * 4;
+    if constexpr (S == Keys) {
+        return static_cast<uint32_t>(words[laneIndex()]) * 0x1001U;
+    } else {
+        const uint2 tokens = *reinterpret_cast<const uint2*>(words + laneColumn() * 4);
+        return __byte_perm(tokens.x, tokens.y, 0x0400 + laneRow() / 2 * 0x0101) >> (laneRow() % 2 * 4);
+    }
+}
+
+// A block's two operands: K as [token][channel], V as [channel][token].
+//
+// A head may end before the kernel's last block. Those blocks meet queries of zero or give outputs that are dropped,
+// so any codes will do, but keys must be finite: float keys read their last chunk again.
+template <Element E, Side S>
+__device__ void loadBlock(const std::byte* tile, const TileSide& side, int block, WideOperand (&operands)[2]) {
+    constexpr int codesPerUnit = 16 / packedBitsOf(E);
+    constexpr int chunks = blockRegisters / codesPerUnit;
+    constexpr int chunksAtOnce = chunks == 1 ? 1 : 2;
+    // The order of an operand's quarters, which 16-bit codes are loaded straight into.
+    const auto quarterOf = [](int index, int half) { return S == Keys ? index % 2 * 2 + half : half * 2 + index % 2; };
+    constexpr bool halvesLast = S == Values && chunksAtOnce == 2;
+    const int ownChunk = (halvesLast ? laneIndex() / 8 : laneIndex() / 16) % chunksAtOnce;
+    const int ownToken = halvesLast ? laneIndex() / 16 * 8 + laneIndex() % 8 : laneIndex() % 16;
+
+#pragma unroll
+    for (int first = 0; first < chunks; first += chunksAtOnce) {
+        int chunkAt = side.layout.codesAt + (block * chunks + first + ownChunk) * chunkBlockBytes;
+        if constexpr (S == Keys && !isInteger(E)) chunkAt = min(chunkAt, side.lastChunkAt);
+        uint32_t units[2 * chunksAtOnce];
+        loadMatrices<S == Values>(tile + chunkAt + ownToken * chunkBytes, units);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const uint32_t fifthBits = E == Element::Int5 ? loadFifthBits<S>(tile, side, block, half) : 0;
+#pragma unroll
+            for (int item = 0; item < chunksAtOnce * codesPerUnit; ++item) {
+                const int index = first * codesPerUnit + item;
+                const uint32_t source = units[chunksAtOnce == 1 ? half : quarterOf(item / codesPerUnit, half)];
+                operands[index / 2].quarters[quarterOf(index, half)] =
+                    expandField<E>(source, fifthBits, item % codesPerUnit);
+            }
+        }
+    }
+}
+
+// A value for each of the lane's two tokens.
+struct TokenPair {
+    float of[2];
+};
+
+__device__ inline TokenPair loadHalves(const std::byte* values) {
+    const __half* own = reinterpret_cast<const __half*>(values) + laneRow();
+    return {{__half2float(own[0]), __half2float(own[8])}};
+}
+
+__device__ inline TokenPair loadTokenScales(const std::byte* tile, const TileSide& side) {
+    if (side.layout.quantizer.scaleType == Scalar::F16) return loadHalves(tile + side.scalesAt[0]);
+    const float* own = reinterpret_cast<const float*>(tile + side.scalesAt[0]) + laneRow();
+    return {{own[0], own[8]}};
+}
+
+// What the centre code stands for.
+template <Element E>
+__device__ TokenPair loadCentres(const std::byte* tile, const TileSide& side, int block, const TokenPair& scales) {
+    const TokenPair offsets = loadHalves(tile + side.scalesAt[block] + (side.layout.offsetsAt - side.layout.scalesAt));
+    return {{fmaf(scales.of[0], centreCode(E), offsets.of[0]), fmaf(scales.of[1], centreCode(E), offsets.of[1])}};
+}
+
+template <Scaling S>
+using ScalingTag = std::integral_constant<Scaling, S>;
+
+// Calls visit(element, scaling) with both as compile-time constants. Scaling::Token comes as None.
+template <typename Visitor>
+__device__ __forceinline__ void withCodes(const TileSide& side, const Visitor& visit) {
+    withElement(side.layout.quantizer.element, [&](auto element) {
+        constexpr Element E = decltype(element)::value;
+        if constexpr (isInteger(E)) {
+            if (side.scaling == Scaling::Blocks) return visit(element, ScalingTag<Scaling::Blocks>{});
+            if (side.scaling == Scaling::BlocksWithOffsets)
+                return visit(element, ScalingTag<Scaling::BlocksWithOffsets>{});
+        }
+        if constexpr (E != Element::F32) visit(element, ScalingTag<Scaling::None>{});
+    });
+}
+
+}  // namespace kvscope::cuda

@@ -1,0 +1,289 @@
+#pragma once
+
+#include "kernels/cuda/attention_plan.cuh"
+#include "kernels/cuda/tile_codes.cuh"
+
+namespace kvscope::cuda {
+
+constexpr int rowsPerRowTile = 8;
+
+// One warp's online softmax for 8 * RowTiles rows, over tiles of 16 tokens and 32 * Blocks channels.
+//
+// The cache is the wide operand of both products, so that the few rows of a decoding step waste little. A lane has the
+// scores of two tokens for two rows of each row tile. K's scales multiply the scores, and V's the weights.
+template <int Blocks, int RowTiles>
+class WarpAttention {
+public:
+    static constexpr int rowCount = rowsPerRowTile * RowTiles;
+
+    __device__ WarpAttention(const AttentionCall& call, const BlockWork& work, const TileSide (&sides)[sideCount],
+                             Span rows)
+        : m_work(work), m_sides(sides), m_rows(rows), m_scoreScale(call.scale * log2OfE) {
+        loadQueries(call.queries);
+        if (operandType(sides[Keys].layout.quantizer.element) == Scalar::F16) convertQueries();
+#pragma unroll
+        for (auto& exponents : m_exponents) exponents[0] = exponents[1] = noExponent;
+    }
+
+    // `masks` must be set unless every row sees every token of the tile.
+    __device__ void add(const std::byte* tile, int firstPosition, bool masks) {
+        Sums scores[RowTiles];
+        withCodes(m_sides[Keys], [&](auto element, auto scaling) {
+            scoreKeys<decltype(element)::value, decltype(scaling)::value>(tile, scores);
+        });
+        if (m_sides[Keys].scaling == Scaling::Token) scaleByToken(scores, loadTokenScales(tile, m_sides[Keys]));
+        if (masks) mask(scores, firstPosition);
+
+        const TileSide& values = m_sides[Values];
+        TokenPair scales[Blocks];
+        TokenPair largest{{1, 1}};
+        scales[0] = largest;
+        if (values.scaling == Scaling::Token) {
+            scales[0] = loadTokenScales(tile, values);
+            largest = larger({{leastScale, leastScale}}, scales[0]);
+        } else if (values.scaling != Scaling::None) {
+            largest = {{leastScale, leastScale}};
+#pragma unroll
+            for (int block = 0; block < Blocks; ++block) {
+                scales[block] = loadHalves(tile + values.scalesAt[block]);
+                largest = larger(largest, scales[block]);
+            }
+        }
+        Sums weights[RowTiles];
+        if (!weigh(scores, largest, weights)) {
+            raiseExponents(scores, largest);
+            weigh(scores, largest, weights);
+        }
+        forEachScore([&](int rowTile, int half, int column) {
+            m_weights[rowTile][column] += weights[rowTile].at[half][column];
+        });
+        withCodes(values, [&](auto element, auto scaling) {
+            sumValues<decltype(element)::value, decltype(scaling)::value>(tile, weights, scales);
+        });
+    }
+
+    // Writes rowCount partial rows of 32 * Blocks channels.
+    __device__ void save(float* rows) const {
+        constexpr int width = Blocks * blockChannels;
+        const int codesPerUnit = 16 / packedBitsOf(m_sides[Values].layout.quantizer.element);
+#pragma unroll
+        for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
+#pragma unroll
+            for (int column = 0; column < 2; ++column) {
+                float* row =
+                    rows + (rowTile * rowsPerRowTile + laneColumn() + column) * (width + PartialRow::extraFloats);
+#pragma unroll
+                for (int index = 0; index < Blocks * blockRegisters; ++index) {
+                    const int channel = index / blockRegisters * blockChannels +
+                                        channelInBlock(codesPerUnit, index % blockRegisters, laneRow());
+                    row[channel] = m_outputs[index / 2][rowTile].at[index % 2][column];
+                }
+                const float weight = acrossLanes<quadLanes>(m_weights[rowTile][column], Sum{});
+                if (laneRow() > 0) continue;
+                row[width] = m_exponents[rowTile][column];
+                row[width + 1] = weight;
+            }
+        }
+    }
+
+private:
+    // The exponent of a row is not its highest score. It keeps the row's largest weight, times that token's largest
+    // scale, high in the range of f16, and it moves only when a product nears the top: most tiles rescale nothing.
+    static constexpr float settledExponent = 6;
+    static constexpr float weightLimit = 0x1p15F;
+    static constexpr float leastScale = 0x1p-40F;
+
+    template <typename Visitor>
+    __device__ __forceinline__ static void forEachScore(const Visitor& visit) {
+#pragma unroll
+        for (int index = 0; index < RowTiles * 4; ++index) visit(index / 4, index / 2 % 2, index % 2);
+    }
+
+    __device__ static TokenPair larger(const TokenPair& largest, const TokenPair& scales) {
+        return {{fmaxf(largest.of[0], fabsf(scales.of[0])), fmaxf(largest.of[1], fabsf(scales.of[1]))}};
+    }
+
+    __device__ static void scaleByToken(Sums (&scores)[RowTiles], const TokenPair& scales) {
+        forEachScore([&](int rowTile, int half, int column) { scores[rowTile].at[half][column] *= scales.of[half]; });
+    }
+
+    __device__ static float twoToThe(float power) {
+        asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+        return power;
+    }
+
+    // Rows past the last repeat it.
+    __device__ int rowAt(int index) const { return min(m_rows.begin + index, m_rows.end - 1); }
+
+    __device__ void loadQueries(const Rows& queries) {
+        const int codesPerUnit = 16 / packedBitsOf(m_sides[Keys].layout.quantizer.element);
+#pragma unroll
+        for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
+            const Rows query = m_work.headOf(queries, rowAt(rowTile * rowsPerRowTile + laneRow()));
+            const auto* codes = reinterpret_cast<const uint16_t*>(query.data);
+#pragma unroll
+            for (int index = 0; index < Blocks * blockRegisters; ++index) {
+                const int channel = index / blockRegisters * blockChannels +
+                                    channelInBlock(codesPerUnit, index % blockRegisters, laneColumn());
+                m_queries[index / 2][rowTile].halves[index % 2] =
+                    channel < query.width
+                        ? __ldg(codes + channel) | uint32_t{__ldg(codes + channel + codesPerUnit)} << 16
+                        : 0;
+            }
+        }
+    }
+
+    template <typename Visitor>
+    __device__ __forceinline__ void forEachQueryPair(const Visitor& visit) {
+#pragma unroll
+        for (int index = 0; index < Blocks * blockRegisters * RowTiles; ++index) {
+            uint32_t& pair = m_queries[index / 2 / RowTiles][index / 2 % RowTiles].halves[index % 2];
+            visit(pair, BrainFloat::decode(pair), BrainFloat::decode(pair >> 16));
+        }
+    }
+
+    // Moved by a power of two to the top of f16's range, bf16 queries convert exactly down to 2^-31 of the largest.
+    __device__ void convertQueries() {
+        float largest = 0x1p-60F;
+        forEachQueryPair([&](uint32_t& /*pair*/, float low, float high) {
+            largest = fmaxf(largest, fmaxf(fabsf(low), fabsf(high)));
+        });
+        const uint32_t exponentBits = bitCast<uint32_t>(fminf(acrossLanes(largest, Max{}), 0x1p100F)) & f32Infinity;
+        const float factor = bitCast<float>(((2U * 127 + 14) << 23) - exponentBits);
+        forEachQueryPair(
+            [&](uint32_t& pair, float low, float high) { pair = packPair<Scalar::F16>(low * factor, high * factor); });
+        m_scoreScale *= bitCast<float>(exponentBits) * 0x1p-14F;
+    }
+
+    template <Element E, Scaling S>
+    __device__ void scoreKeys(const std::byte* tile, Sums (&scores)[RowTiles]) const {
+        constexpr Scalar type = operandType(E);
+#pragma unroll
+        for (int block = 0; block < Blocks; ++block) {
+            WideOperand keys[2];
+            loadBlock<E, Keys>(tile, m_sides[Keys], block, keys);
+            const auto multiply = [&](Sums& sums, const WideOperand& first, const WideOperand& second, int rowTile) {
+                multiplyAdd<type>(sums, first, m_queries[2 * block][rowTile]);
+                multiplyAdd<type>(sums, second, m_queries[2 * block + 1][rowTile]);
+            };
+            const auto addScaled = [&](const WideOperand& first, const WideOperand& second, const TokenPair& scales) {
+                Sums products[RowTiles];
+#pragma unroll
+                for (int rowTile = 0; rowTile < RowTiles; ++rowTile)
+                    multiply(products[rowTile], first, second, rowTile);
+                forEachScore([&](int rowTile, int half, int column) {
+                    float& score = scores[rowTile].at[half][column];
+                    score = fmaf(products[rowTile].at[half][column], scales.of[half], score);
+                });
+            };
+            if constexpr (S == Scaling::None) {
+#pragma unroll
+                for (int rowTile = 0; rowTile < RowTiles; ++rowTile)
+                    multiply(scores[rowTile], keys[0], keys[1], rowTile);
+            } else {
+                const TokenPair scales = loadHalves(tile + m_sides[Keys].scalesAt[block]);
+                addScaled(keys[0], keys[1], scales);
+                if constexpr (S == Scaling::BlocksWithOffsets) {
+                    addScaled(allOnes<type>(), allOnes<type>(), loadCentres<E>(tile, m_sides[Keys], block, scales));
+                }
+            }
+        }
+    }
+
+    __device__ void mask(Sums (&scores)[RowTiles], int firstPosition) const {
+#pragma unroll
+        for (int index = 0; index < RowTiles * 2; ++index) {
+            const Span seen = m_work.tokensSeenBy(rowAt(index / 2 * rowsPerRowTile + laneColumn() + index % 2));
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                if (!seen.holds(firstPosition + half * 8 + laneRow()))
+                    scores[index / 2].at[half][index % 2] = -INFINITY;
+            }
+        }
+    }
+
+    // Returns whether the weights, times their scales, fit f16.
+    __device__ bool weigh(const Sums (&scores)[RowTiles], const TokenPair& largestScales,
+                          Sums (&weights)[RowTiles]) const {
+        TokenPair largest{{0, 0}};
+        forEachScore([&](int rowTile, int half, int column) {
+            const float weight =
+                twoToThe(fmaf(scores[rowTile].at[half][column], m_scoreScale, -m_exponents[rowTile][column]));
+            weights[rowTile].at[half][column] = weight;
+            largest.of[half] = fmaxf(largest.of[half], weight);
+        });
+        const float top = fmaxf(largest.of[0] * largestScales.of[0], largest.of[1] * largestScales.of[1]);
+        return __any_sync(allLanes, top > weightLimit) == 0;
+    }
+
+    __device__ void raiseExponents(const Sums (&scores)[RowTiles], const TokenPair& largestScales) {
+        const TokenPair shifts{
+            {__log2f(largestScales.of[0]) - settledExponent, __log2f(largestScales.of[1]) - settledExponent}};
+#pragma unroll
+        for (int index = 0; index < RowTiles * 2; ++index) {
+            const int rowTile = index / 2;
+            const int column = index % 2;
+            const float own = fmaxf(fmaf(scores[rowTile].at[0][column], m_scoreScale, shifts.of[0]),
+                                    fmaf(scores[rowTile].at[1][column], m_scoreScale, shifts.of[1]));
+            const float exponent = fmaxf(m_exponents[rowTile][column], acrossLanes<quadLanes>(own, Max{}));
+            const float factor = twoToThe(m_exponents[rowTile][column] - exponent);
+            m_exponents[rowTile][column] = exponent;
+            m_weights[rowTile][column] *= factor;
+#pragma unroll
+            for (auto& outputs : m_outputs) {
+                outputs[rowTile].at[0][column] *= factor;
+                outputs[rowTile].at[1][column] *= factor;
+            }
+        }
+    }
+
+    template <Scalar Type>
+    __device__ static void scaleWeights(const Sums (&weights)[RowTiles], const TokenPair& scales,
+                                        NarrowOperand (&scaled)[RowTiles]) {
+#pragma unroll
+        for (int index = 0; index < RowTiles * 2; ++index) {
+            const float(&pair)[2] = weights[index / 2].at[index % 2];
+            const float scale = scales.of[index % 2];
+            scaled[index / 2].halves[index % 2] = transposed(packPair<Type>(pair[0] * scale, pair[1] * scale));
+        }
+    }
+
+    template <Scalar Type>
+    __device__ void addToBlock(int block, const WideOperand (&values)[2], const NarrowOperand (&weights)[RowTiles]) {
+#pragma unroll
+        for (int index = 0; index < 2 * RowTiles; ++index) {
+            multiplyAdd<Type>(m_outputs[2 * block + index / RowTiles][index % RowTiles], values[index / RowTiles],
+                              weights[index % RowTiles]);
+        }
+    }
+
+    template <Element E, Scaling S>
+    __device__ void sumValues(const std::byte* tile, const Sums (&weights)[RowTiles],
+                              const TokenPair (&scales)[Blocks]) {
+        NarrowOperand scaled[RowTiles];
+#pragma unroll
+        for (int block = 0; block < Blocks; ++block) {
+            WideOperand values[2];
+            loadBlock<E, Values>(tile, m_sides[Values], block, values);
+            if (block == 0 || S != Scaling::None) scaleWeights<operandType(E)>(weights, scales[block], scaled);
+            addToBlock<operandType(E)>(block, values, scaled);
+            if constexpr (S == Scaling::BlocksWithOffsets) {
+                // Offsets can be far larger than scales, and so take the range of bf16.
+                scaleWeights<Scalar::Bf16>(weights, loadCentres<E>(tile, m_sides[Values], block, scales[block]),
+                                           scaled);
+                addToBlock<Scalar::Bf16>(block, {allOnes<Scalar::Bf16>(), allOnes<Scalar::Bf16>()}, scaled);
+            }
+        }
+    }
+
+    const BlockWork& m_work;
+    const TileSide (&m_sides)[sideCount];
+    Span m_rows;
+    float m_scoreScale;
+    NarrowOperand m_queries[2 * Blocks][RowTiles];
+    Sums m_outputs[2 * Blocks][RowTiles];
+    float m_exponents[RowTiles][2];
+    float m_weights[RowTiles][2] = {};  // of this lane's tokens
+};
+
+}  // namespace kvscope::cuda

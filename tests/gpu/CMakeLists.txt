@@ -1,0 +1,12 @@
+if(TARGET kvscope-cuda)
+    find_package(CUDAToolkit REQUIRED)
+    add_executable(cuda_backend_test cuda_backend_test.cpp)
+    # It lies beside the CLI, because the engine looks for the module from there.
+    set_target_properties(cuda_backend_test PROPERTIES AUTOMOC ON)
+    target_link_libraries(cuda_backend_test PRIVATE kvscope_jobs kvscope_backend_suite CUDA::cudart)
+    add_dependencies(cuda_backend_test kvscope-cuda)
+    add_test(NAME cuda_backend_test COMMAND cuda_backend_test)
+else()
+    add_test(NAME cuda_backend_test COMMAND ${CMAKE_COMMAND} -E echo "SKIP   : built without CUDA")
+endif()
+set_tests_properties(cuda_backend_test PROPERTIES SKIP_REGULAR_EXPRESSION "SKIP   : ")
