@@ -18,6 +18,9 @@ namespace {
 constexpr uint32_t regexOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE;
 constexpr uint32_t literalOptions = PCRE2_UTF | PCRE2_LITERAL;
 
+// Replacements in a row multiply the size. The largest text with each space made a "▁" stays below this.
+constexpr size_t largestResultBytes = size_t{1} << 30;
+
 std::string describeError(int code) {
     std::array<PCRE2_UCHAR, 256> message{};
     pcre2_get_error_message(code, message.data(), message.size());
@@ -128,6 +131,10 @@ void Pattern::replace(Piece piece, std::string_view replacement, const PieceSink
     forEachSpan(piece.text, [&](size_t begin, size_t end, bool matched) {
         const Piece span = piece.slice(begin, end);
         result += matched ? replacement : span.text;
+        if (result.size() > largestResultBytes) {
+            throw InputError("The tokenizer's replacement of {} grows the text past 1 GiB. Check tokenizer.json.",
+                             inQuotes(m_source));
+        }
         // A replacement counts as coming from the last character that it replaces.
         if (!matched) openingBytes += span.openingBytes;
         if (matched && piece.openingBytes > 0 && end <= piece.openingBytes) openingBytes = result.size();
