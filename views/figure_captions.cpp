@@ -42,11 +42,7 @@ public:
     }
 
     void key(QRect place, const Key& key) {
-        if (key.selected) {
-            QColor tint = m_palette.color(QPalette::Active, QPalette::Highlight);
-            tint.setAlpha(60);
-            m_painter.fillRect(place.adjusted(-2, 0, 2, 0), tint);
-        }
+        if (key.selected) m_painter.fillRect(place.adjusted(-2, 0, 2, 0), selectionTint(m_palette));
         const int sampleWidth = keySampleWidth(m_painter.fontMetrics());
         const int middle = place.center().y() + 1;
         m_painter.setPen(key.line);
@@ -85,9 +81,7 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
     if (figure.colours) paint.upright(frame.colourLabel, figure.colours->label);
     for (size_t i = 0; i < frame.legend.size(); ++i) paint.key(frame.legend[i], figure.legend[i]);
     for (size_t i = 0; i < frame.xLabels.size(); ++i) {
-        const bool besideNotes = !figure.panels[i].rowNotes.isEmpty();
-        paint.text(frame.xLabels[i], figure.panels[i].x.label, besideNotes ? Qt::AlignLeft : Qt::AlignHCenter,
-                   mutedInk);
+        paint.text(frame.xLabels[i], figure.panels[i].x.label, Qt::AlignHCenter, mutedInk);
     }
 
     // Where rows are thinner than their text, only every few are named.

@@ -80,7 +80,7 @@ Ticks partTicks(const Figure& figure, int plotHeight, int line) {
 // A label that would reach further than `overhang` past an end is left out, or it would meet the next panel's.
 Ticks xTicksOf(const Axis& axis, int width, int overhang, const QFontMetrics& metrics) {
     const int labelWidth = widest(ticksOf(axis, width / (3.0 * metrics.height())).values(), metrics);
-    Ticks ticks = ticksOf(axis, width / (labelWidth + 1.2 * metrics.height()));
+    Ticks ticks = ticksOf(axis, width / (labelWidth + 1.5 * metrics.height()));
     for (const auto& [value, label] : ticks.asKeyValueRange()) {
         const double share = shareAlong(axis, value);
         if (metrics.horizontalAdvance(label) / 2.0 > std::min(share, 1 - share) * width + overhang) label.clear();
@@ -93,7 +93,7 @@ void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHe
     frame.y = figure.y;
     if (!figure.y.label.isEmpty()) frame.yLabel = takeLeft(area, line + 4);
     if (figure.rows.empty()) {
-        frame.yTicks = ticksOf(figure.y, plotHeight / (1.5 * line));
+        frame.yTicks = ticksOf(figure.y, plotHeight / (line * (figure.y.spacing == Spacing::Logarithmic ? 1.5 : 2.2)));
     } else {
         QList<QString> names;
         for (const Key& row : figure.rows) names << row.name;
@@ -164,7 +164,10 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
         placed.plot = takeLeft(strip, plotWidth + notesWidth(panel));
         takeLeft(strip, line);
         placed.heading = takeTop(placed.plot, headingHeight);
-        if (!figure.wraps) frame.xLabels.emplace_back(placed.plot.left(), xLabels.top(), placed.plot.width(), line);
+        // The label lies under the plot's middle, and may reach under the notes.
+        const int labelWidth =
+            std::clamp(widest({panel.x.label}, metrics), plotWidth, std::max(plotWidth, placed.plot.width()));
+        if (!figure.wraps) frame.xLabels.emplace_back(placed.plot.left(), xLabels.top(), labelWidth, line);
         placed.rowNotes = takeRight(placed.plot, notesWidth(panel));
         placed.xTicks = xTicksOf(panel.x, plotWidth, count == 1 ? line + 6 : line / 2 - 1, metrics);
     }

@@ -61,7 +61,8 @@ Figure barsFigure(const Scene& scene, const KernelKind& kind, const QString& tit
     }
     panel.x.range.high *= 1.02;
     if (!panel.limits.empty()) {
-        figure.legend.push_back({.name = "ceiling: only reading the same bytes", .fill = {}, .isLimit = true});
+        const QString share = metric.higherIsBetter ? " (%: the share reached)" : "";
+        figure.legend.push_back({.name = "ceiling: only reading the same bytes" + share, .fill = {}, .isLimit = true});
     }
     return figure;
 }

@@ -98,8 +98,11 @@ Figure bytesPerTokenFigure(const Scene& scene) {
     for (const auto& uses : scene.run->results.memory) bytes.push_back(uses.back().bytesPerToken);
     const ByteUnit unit = unitFor(std::ranges::max(bytes));
     Figure figure = scene.figureOfLanes(title);
-    figure.panels.push_back(
+    Panel& panel = figure.panels.emplace_back(
         scene.barsOfLanes(metrics::bytesPerToken, bytes, "Per token (" + unit.name + ")", unit.bytes));
+    for (int lane = 1; lane < std::ssize(bytes); ++lane) {
+        panel.rowNotes[lane] += " · " + valueText(metrics::compression, bytes[0] / bytes[lane]) + " smaller";
+    }
     return figure;
 }
 

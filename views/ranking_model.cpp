@@ -95,7 +95,7 @@ const std::vector<Column>& columns() {
         {"Standing",
          "A KL under three times the noise floor is within rounding noise, and is not ranked; run again with Compute "
          "set to f32 to tell such formats apart. Two formats are tied if their paired difference may be zero.",
-         Qt::AlignLeft,
+         Qt::AlignHCenter,
          [](const Row& row) {
              return Cell{standingText(row), row.index};
          }},

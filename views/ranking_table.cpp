@@ -4,12 +4,34 @@
 #include <QGuiApplication>
 #include <QHeaderView>
 #include <QKeyEvent>
+#include <QPainter>
 #include <QScrollBar>
+#include <QStyledItemDelegate>
+
+#include "views/style.h"
 
 namespace kvscope {
 namespace {
 
 constexpr int mostRowsInSight = 9;
+
+// Marks the selected row as the figures do, with a tint: a solid fill would hide the format's colour.
+class TintingDelegate : public QStyledItemDelegate {
+public:
+    using QStyledItemDelegate::QStyledItemDelegate;
+
+    void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+        QStyleOptionViewItem plain = option;
+        plain.state &= ~(QStyle::State_Selected | QStyle::State_HasFocus);
+        if (option.state.testFlag(QStyle::State_Selected))
+            painter->fillRect(option.rect, selectionTint(option.palette));
+        QStyledItemDelegate::paint(painter, plain, index);
+    }
+
+    QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+        return QStyledItemDelegate::sizeHint(option, index) + QSize(0, 2);
+    }
+};
 
 }  // namespace
 
@@ -19,6 +41,7 @@ RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
     m_sorted.setSourceModel(&m_ranking);
     m_sorted.setSortRole(RankingModel::SortRole);
     QTreeView::setModel(&m_sorted);
+    setItemDelegate(new TintingDelegate(this));
     setRootIsDecorated(false);
     setUniformRowHeights(true);
     setAlternatingRowColors(true);

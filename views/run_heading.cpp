@@ -20,7 +20,7 @@ QString extentText(const RunSnapshot& run) {
 }  // namespace
 
 RunHeading::RunHeading(const Selection& selection)
-    : m_subject(plainLabel("subject")), m_conditions(plainLabel("conditions", QPalette::PlaceholderText)) {
+    : m_subject(plainLabel("subject")), m_conditions(mutedLabel("conditions")) {
     QFont bold = m_subject->font();
     bold.setBold(true);
     m_subject->setFont(bold);

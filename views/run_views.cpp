@@ -78,7 +78,7 @@ protected:
     QString footnote(const Scene& scene) const override {
         return QString(
                    "Bytes that the pools allocated, in pages of %1 tokens. A pool holds one window, and is emptied "
-                   "for the next.")
+                   "for the next. Formats of one size share a line.")
             .arg(scene.run->start.pageTokens);
     }
 };

@@ -163,7 +163,7 @@ Figure headScalesFigure(const Scene& scene) {
 }
 
 Figure layerScalesFigure(const Scene& scene) {
-    const QString title = sideName(scene.place.side) + " scales by layer: median, 10th to 90th percentile";
+    const QString title = "Median " + sideName(scene.place.side) + " scale by layer (band: middle 80%)";
     const std::vector<int> lanes = curveLanes(scene);
     const auto quantile = [](const Magnitudes& magnitudes, double share) {
         return magnitudes.onlyZeros() ? NAN : magnitudeOfBin(magnitudes.quantileBin(share) + 0.5);
@@ -177,10 +177,11 @@ Figure layerScalesFigure(const Scene& scene) {
             const Magnitudes magnitudes = ofLayer(scene, lane, layer);
             if (magnitudes.onlyZeros()) continue;
             curve.add(layer, quantile(magnitudes, 0.5));
+            range.include(quantile(magnitudes, 0.1));
+            range.include(quantile(magnitudes, 0.9));
+            if (lane != scene.place.lane) continue;
             curve.lowest << quantile(magnitudes, 0.1);
             curve.highest << quantile(magnitudes, 0.9);
-            range.include(curve.lowest.back());
-            range.include(curve.highest.back());
         }
         figure.legend.push_back(curveKey(scene, lane));
     }

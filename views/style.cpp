@@ -10,10 +10,17 @@ namespace kvscope {
 namespace {
 
 // Six of Okabe and Ito's colours, then six more that read on both a light and a dark ground.
-constexpr std::array<QRgb, 12> formatColours{0x0f7fc4, 0xe69f00, 0x009e73, 0xcc79a7, 0x56b4e9, 0xd55e00,
+constexpr std::array<QRgb, 12> formatColours{0x0f7fc4, 0xe69f00, 0x009e73, 0xcc79a7, 0xd55e00, 0x56b4e9,
                                              0x8069e0, 0x999933, 0x2cc0b0, 0xb83f9c, 0xa9744f, 0x6cb83a};
 constexpr int solidLines = 6;
 constexpr QRgb referenceColour = 0x858b93;
+
+QColor overBase(const QPalette& palette, QPalette::ColorRole role, double strength) {
+    const QColor ink = palette.color(QPalette::Active, role);
+    const QColor ground = palette.color(QPalette::Active, QPalette::Base);
+    const auto mix = [&](int from, int to) { return qRound(std::lerp(from, to, strength)); };
+    return {mix(ground.red(), ink.red()), mix(ground.green(), ink.green()), mix(ground.blue(), ink.blue())};
+}
 
 }  // namespace
 
@@ -23,7 +30,7 @@ QColor laneColour(int lane) {
 
 QPen lanePen(int lane, bool selected) {
     constexpr std::array styles{Qt::SolidLine, Qt::DashLine, Qt::DotLine, Qt::DashDotLine, Qt::DashDotDotLine};
-    return {laneColour(lane), selected ? 2.0 : 1.0, styles[std::max(lane - 1, 0) / solidLines % styles.size()]};
+    return {laneColour(lane), selected ? 2.5 : 1.3, styles[std::max(lane - 1, 0) / solidLines % styles.size()]};
 }
 
 QColor alarmColour() {
@@ -31,10 +38,11 @@ QColor alarmColour() {
 }
 
 QColor inkColour(const QPalette& palette, double strength) {
-    const QColor ink = palette.color(QPalette::Active, QPalette::Text);
-    const QColor ground = palette.color(QPalette::Active, QPalette::Base);
-    const auto mix = [&](int from, int to) { return qRound(std::lerp(from, to, strength)); };
-    return {mix(ground.red(), ink.red()), mix(ground.green(), ink.green()), mix(ground.blue(), ink.blue())};
+    return overBase(palette, QPalette::Text, strength);
+}
+
+QColor selectionTint(const QPalette& palette) {
+    return overBase(palette, QPalette::Highlight, 0.25);
 }
 
 QString toQString(std::string_view text) {

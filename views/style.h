@@ -18,6 +18,8 @@ QColor alarmColour();
 // The text's colour at a share of its strength over the background.
 QColor inkColour(const QPalette& palette, double strength);
 constexpr double mutedInk = 0.68;
+// The ground of what is selected, light enough to keep its text and colour.
+QColor selectionTint(const QPalette& palette);
 
 QString toQString(std::string_view text);
 // Four significant digits at most, and no exponent for large numbers.

@@ -35,8 +35,8 @@ QString powerText(int mantissa, int exponent) {
 Ticks logarithmicTicks(Range range, double room) {
     const double decades = std::log10(range.high / range.low);
     const int stride = std::max(1, static_cast<int>(std::ceil(decades / room)));
-    const bool between = decades < 1 || decades / std::log10(2.0) <= room;
-    const bool asPowers = range.low * slack < 1e-3 || range.high > 1e4 * slack;
+    const bool asPowers = range.low * slack < 1e-4 || range.high > 1e4 * slack;
+    const bool between = decades < 1.5 || (!asPowers && decades / std::log10(2.0) <= room);
     Ticks ticks;
     for (int exponent = qFloor(std::log10(range.low)); exponent <= qCeil(std::log10(range.high)); ++exponent) {
         for (const int mantissa : {1, 2, 5}) {

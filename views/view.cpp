@@ -12,11 +12,11 @@ namespace kvscope {
 
 View::View(const QString& name, const QString& purpose, Selection& selection)
     : m_selection(selection),
-      m_emptyState(plainLabel("emptyState", QPalette::PlaceholderText)),
+      m_emptyState(mutedLabel("emptyState")),
       m_content(new QWidget),
       m_choices(new QHBoxLayout),
       m_grid(new QGridLayout),
-      m_footnote(plainLabel("footnote", QPalette::PlaceholderText)) {
+      m_footnote(mutedLabel("footnote")) {
     setObjectName(name);
     setBackgroundRole(QPalette::Base);
     setAutoFillBackground(true);

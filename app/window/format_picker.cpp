@@ -19,6 +19,7 @@ QStringList presetNames() {
 
 FormatPicker::FormatPicker(const std::vector<std::string>& ticked) : m_list(new QListWidget) {
     m_list->setObjectName("formats");
+    m_list->setSpacing(2);
     m_list->setAccessibleName("Formats to compare");
     m_list->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     for (const std::string& name : ticked) addItem(toQString(name), Qt::Checked);

@@ -53,7 +53,8 @@ MainWindow::MainWindow(Launch launch, const QString& workerProgram)
     dock->setObjectName("setupDock");
     dock->setWidget(m_setup);
     addDockWidget(Qt::LeftDockWidgetArea, dock);
-    resizeDocks({dock}, {fontMetrics().horizontalAdvance(toQString(defaultModel))}, Qt::Horizontal);
+    const int modelFieldWidth = fontMetrics().horizontalAdvance(toQString(defaultModel)) + 4 * fontMetrics().height();
+    resizeDocks({dock}, {modelFieldWidth}, Qt::Horizontal);
     addCommands(*dock);
     resize(usualSize.boundedTo(screen()->availableSize()));
 

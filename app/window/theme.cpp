@@ -17,14 +17,14 @@ namespace {
 
 constexpr auto themeKey = "theme";
 
-QPalette paletteOf(const QColor& window, const QColor& base, const QColor& text, const QColor& highlight) {
+QPalette paletteOf(const QColor& window, const QColor& base, const QColor& text) {
     QPalette palette(window, window);
     palette.setColor(QPalette::Base, base);
     palette.setColor(QPalette::Text, text);
     palette.setColor(QPalette::AlternateBase, inkColour(palette, 0.035));
     palette.setColor(QPalette::PlaceholderText, inkColour(palette, mutedInk));
-    palette.setColor(QPalette::Highlight, highlight);
-    palette.setColor(QPalette::HighlightedText, text);
+    palette.setColor(QPalette::Highlight, 0x2f7fd0);
+    palette.setColor(QPalette::HighlightedText, Qt::white);
     for (const QPalette::ColorRole role : {QPalette::Text, QPalette::WindowText, QPalette::ButtonText}) {
         palette.setColor(role, text);
         palette.setColor(QPalette::Disabled, role, inkColour(palette, 0.42));
@@ -33,8 +33,8 @@ QPalette paletteOf(const QColor& window, const QColor& base, const QColor& text,
 }
 
 QPalette paletteNamed(const QString& name) {
-    if (name == "Light") return paletteOf(0xf1f2f4, 0xffffff, 0x1c1f24, 0xb9d7f5);
-    if (name == "Dark") return paletteOf(0x2b2e33, 0x1c1e22, 0xe4e6ea, 0x2f5580);
+    if (name == "Light") return paletteOf(0xf1f2f4, 0xffffff, 0x1c1f24);
+    if (name == "Dark") return paletteOf(0x2b2e33, 0x1c1e22, 0xe4e6ea);
     return {};
 }
 

@@ -1,0 +1,235 @@
+#include <QAction>
+#include <QLabel>
+#include <csignal>
+
+#include "tests/window/driver.h"
+#include "tests/window/plotted.h"
+
+using namespace kvscope;
+using namespace kvscope::testing;
+
+// Running, stopping, files and failures, with the real worker.
+class WindowTest : public QObject {
+    Q_OBJECT
+
+    static constexpr int endless = 0;
+
+    Workshop m_shop;
+
+    // The real worker, after it has said which process it is.
+    QString traceableWorker() const {
+        return m_shop.script("traceable",
+                             "echo $$ > \"$0.pid\"; echo 'about to run' >&2; exec '" KVSCOPE_CLI "' \"$@\"");
+    }
+
+    void signalWorker(int signal) const {
+        const int process = contentsOf(m_shop.path("traceable.pid")).trimmed().toInt();
+        QVERIFY(process > 1);
+        QCOMPARE(kill(process, signal), 0);
+    }
+
+    static auto errorMaps(Driver& user) { return plottedMaps(user.find<QWidget>("overviewError")); }
+
+    static void runToTheEnd(Driver& user) {
+        user.press("run");
+        QCOMPARE(user.settled(), ExitDone);
+    }
+
+private slots:
+    void runsWhatIsSetUpByHand() {
+        Driver user({});
+        QVERIFY(!user.find<QAction>("save").isEnabled() && !user.find<QAction>("stop").isEnabled());
+        user.type("model", m_shop.model());
+        user.type("text", m_shop.tokens());
+        user.choose("textKind", "Token ids (JSON array)");
+        user.type("ctx", "48");
+        user.type("windows", "2");
+        user.choose("device", "cpu");
+        for (const QString name : {"fp8_e4m3", "int8_per_token_head", "q5_0", "q4_1"}) user.toggleFormat(name);
+        user.choose("formatK", "fp16");
+        user.choose("formatV", "q5_1");
+        QTest::mouseClick(&user.find<QWidget>("addMix"), Qt::LeftButton);
+        user.shortcut("Ctrl+R");
+        QCOMPARE(user.settled(), ExitDone);
+
+        QCOMPARE(user.find<QLabel>("subject").text(), "modèle <b> on ids.json, 2 × 48 tokens");
+        QCOMPARE(user.find<QLabel>("subject").textFormat(), Qt::PlainText);
+        QStringList formats = user.column("Format");
+        formats.sort();
+        QCOMPARE(formats, (QStringList{"bf16", "k=fp16,v=q5_1", "q4_0", "q4_1", "q8_0"}));
+        QCOMPARE(user.cell("k=fp16,v=q5_1", "Bits").toDouble(), (16 + 6) / 2.0);
+        QCOMPARE(errorMaps(user).size(), 4);
+    }
+
+    void plotsWhileItRunsAndKeepsThatWhenStopped() {
+        Driver user(m_shop.launch(endless));
+        user.press("run");
+        user.waitForScores();
+        waitUntil([&] { return user.find<QLabel>("status").text().endsWith(" left"); }, "the time left");
+        QVERIFY(!user.find<QAction>("run").isEnabled());
+        const auto early = errorMaps(user);
+        QCOMPARE(early.size(), 3);
+        waitUntil([&] { return errorMaps(user) != early; }, "the plot to move");
+
+        user.press("stop");
+        QCOMPARE(user.settled(), ExitFailed);
+        user.waitForStatus("Stopped");
+        QCOMPARE(user.banner(), "");
+        QVERIFY(user.find<QLabel>("subject").text().contains("partial"));
+        QVERIFY(errorMaps(user)[2][0][0] > 0);
+        QVERIFY(user.find<QAction>("run").isEnabled());
+    }
+
+    void killsAWorkerThatDoesNotStop() {
+        Driver user(m_shop.launch(endless), traceableWorker());
+        user.press("run");
+        user.waitForScores();
+        signalWorker(SIGSTOP);
+        user.press("stop");
+        user.waitForStatus("Stopped");
+        QCOMPARE(errorMaps(user).size(), 3);
+    }
+
+    void outlivesAKilledWorker() {
+        Driver user(m_shop.launch(endless), traceableWorker());
+        user.press("run");
+        user.waitForScores();
+        signalWorker(SIGKILL);
+        QCOMPARE(user.settled(), ExitFailed);
+        QVERIFY2(user.banner().contains("signal 9") && user.banner().contains("about to run"),
+                 qPrintable(user.banner()));
+        QVERIFY(errorMaps(user)[2][0][0] > 0);
+
+        user.press("export");
+        user.pickFile(m_shop.path("killed.json"));
+        user.waitForStatus("Wrote");
+        QVERIFY(jsonIn(m_shop.path("killed.json"))["partial"].toBool());
+
+        user.type("windows", "1");
+        user.press("run");
+        user.answer(QMessageBox::Discard);
+        QCOMPARE(user.settled(), ExitDone);
+        QCOMPARE(user.banner(), "");
+    }
+
+    void saysWhyAWorkerGaveNothing_data() {
+        QTest::addColumn<QString>("worker");
+        QTest::addColumn<QString>("cause");
+        QTest::newRow("missing") << m_shop.path("absent") << "Cannot start";
+        QTest::newRow("exits") << m_shop.script("exits", "echo 'no libfoo' >&2; exit 7") << "status 7.*no libfoo";
+        QTest::newRow("babbles") << m_shop.script("babbles", "echo 'Welcome to this computer'; exec cat")
+                                 << "cannot be read";
+    }
+
+    void saysWhyAWorkerGaveNothing() {
+        QFETCH(const QString, worker);
+        QFETCH(const QString, cause);
+        Driver user(m_shop.launch(1), worker);
+        user.press("run");
+        QCOMPARE(user.settled(), ExitFailed);
+        QVERIFY2(user.banner().contains(QRegularExpression(cause)), qPrintable(user.banner()));
+    }
+
+    void keepsTheLastResultWhenInputIsRefused() {
+        Driver user(m_shop.launch(2));
+        runToTheEnd(user);
+        const auto before = errorMaps(user);
+        user.type("text", m_shop.path("nowhere.json"));
+        user.press("run");
+        user.answer(QMessageBox::Discard);
+        QCOMPARE(user.settled(), ExitBadInput);
+        QVERIFY2(user.banner().contains("nowhere.json"), qPrintable(user.banner()));
+
+        user.press("open");
+        user.pickFile(m_shop.tokens());
+        user.answer(QMessageBox::Discard);
+        QCOMPARE(user.settled(), ExitBadInput);
+        QVERIFY2(user.banner().contains("ids.json"), qPrintable(user.banner()));
+        QCOMPARE(errorMaps(user), before);
+        QVERIFY(user.window().isWindowModified());
+    }
+
+    void reopensWhatItSaved_data() {
+        QTest::addColumn<bool>("withText");
+        QTest::newRow("with") << true;
+        QTest::newRow("without") << false;
+    }
+
+    void reopensWhatItSaved() {
+        QFETCH(const bool, withText);
+        const QString name = m_shop.path(QString("é ") + QTest::currentDataTag());
+        Driver author(m_shop.launch(2));
+        runToTheEnd(author);
+        author.shortcut("Ctrl+S");
+        QVERIFY(author.fileDialog().findChild<QLabel*>("textNotice")->text().contains("holds the text"));
+        if (!withText) QTest::keyClick(author.fileDialog().findChild<QWidget*>("leaveTextOut"), Qt::Key_Space);
+        author.pickFile(name);
+        author.waitForStatus("Wrote");
+        QVERIFY(author.window().close());
+        QCOMPARE(openRun((name + ".kvs").toStdString()).tokens.size(), withText ? 2U : 0U);
+
+        Driver reader({}, m_shop.path("absent"));
+        reader.press("open");
+        reader.pickFile(name + ".kvs");
+        QCOMPARE(reader.settled(), ExitDone);
+        QCOMPARE(errorMaps(reader).size(), 3);
+        QCOMPARE(errorMaps(reader), errorMaps(author));
+        QCOMPARE(reader.column("95% interval"), author.column("95% interval"));
+    }
+
+    void asksBeforeAnUnsavedRunGoes() {
+        Driver user(m_shop.launch(1));
+        runToTheEnd(user);
+        user.press("run");
+        user.answer(QMessageBox::Cancel);
+        QVERIFY(user.find<QAction>("run").isEnabled());
+        user.shortcut("Ctrl+Q");
+        user.answer(QMessageBox::Save);
+        QTest::keyClick(&user.fileDialog(), Qt::Key_Escape);
+        QVERIFY(user.window().isVisible());
+
+        user.shortcut("Ctrl+Q");
+        user.answer(QMessageBox::Save);
+        user.pickFile(m_shop.path("closing.kvs"));
+        waitUntil([&] { return !user.window().isVisible(); }, "the window to close");
+        QVERIFY(!openRun(m_shop.path("closing.kvs").toStdString()).partial());
+    }
+
+    void aSecondRunLeavesTheFirstOnesFiles() {
+        Launch launch = m_shop.launch(1);
+        launch.runAtOnce = true;
+        launch.runPath = m_shop.path("first.kvs").toStdString();
+        launch.jsonPath = m_shop.path("first.json").toStdString();
+        Driver user(launch);
+        QCOMPARE(user.settled(), ExitDone);
+        QVERIFY(!user.window().isWindowModified());
+        const QByteArray json = contentsOf(m_shop.path("first.json"));
+        QVERIFY(json.contains("q4_0"));
+        user.type("windows", "2");
+        runToTheEnd(user);
+        QVERIFY(user.window().isWindowModified());
+        QCOMPARE(openRun(launch.runPath).scores.size(), 1U);
+        QCOMPARE(contentsOf(m_shop.path("first.json")), json);
+    }
+
+    void screenshotsEveryViewAndExitsLikeTheCli() {
+        const QStringList shoot{"--screenshot", m_shop.path("shots/new")};
+        QCOMPARE(runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot).status, ExitDone);
+        const QDir folder(shoot[1]);
+        QCOMPARE(folder.entryList(QDir::Files),
+                 (QStringList{"error.png", "kernels.png", "memory.png", "overview.png", "scales.png", "window.png"}));
+        const QImage error(folder.filePath("error.png"));
+        QVERIFY(error.width() > 800 && error != QImage(folder.filePath("scales.png")));
+
+        const Finished refused =
+            runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot + QStringList{"--format", "q8_9"});
+        QCOMPARE(refused.status, ExitBadInput);
+        QVERIFY2(refused.errors.contains("q8_0"), qPrintable(refused.errors));
+        QCOMPARE(runProgram(KVSCOPE_WINDOW, shoot + QStringList{m_shop.path("absent.kvs")}).status, ExitBadInput);
+        QCOMPARE(runProgram(KVSCOPE_WINDOW, {"some.kvs", "--ctx", "64"}).status, ExitBadInput);
+        QCOMPARE(QImage(folder.filePath("error.png")), error);
+    }
+};
+
+QTEST_MAIN(WindowTest)
+#include "window_test.moc"
