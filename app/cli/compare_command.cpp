@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
 #include "engine/jobs/compare.h"
@@ -26,9 +24,12 @@ ExitStatus runCompare(const CompareRequest& request, const std::string& runPath,
     line.erase();
 
     if (end.outcome != Outcome::Finished) {
-        fmt::print(stderr, "{}\n", end.outcome == Outcome::Stopped ? "Stopped." : end.message);
+        writeToStderr(end.outcome == Outcome::Stopped ? "Stopped." : end.message);
     }
     if (results.start) {
+        // The file grew by increments; their sums are a fraction of its size.
+        std::error_code unreadable;
+        if (std::filesystem::is_regular_file(runPath, unreadable)) saveRun(runPath, results, TextInRun::Kept);
         if (!jsonPath.empty()) writeFile(jsonPath, jsonReport(results));
         writeToStdout(textReport(results));
     }

@@ -4,25 +4,11 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
+#include "engine/report/terminal_text.h"
 #include "engine/support/files.h"
 
 namespace kvscope {
 namespace {
-
-// A model can write anything, also the codes that steer a terminal.
-std::string indentedAndPlain(std::string_view text) {
-    std::string shown = "  ";
-    for (const char byte : text) {
-        if (byte == '\n') {
-            shown += "\n  ";
-        } else if (byte != '\t' && std::iscntrl(static_cast<unsigned char>(byte)) != 0) {
-            shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
-        } else {
-            shown += byte;
-        }
-    }
-    return shown;
-}
 
 std::string textOf(const Generations& generations) {
     std::string text;
@@ -33,7 +19,7 @@ std::string textOf(const Generations& generations) {
         if (lane.firstDifference) remark = fmt::format("differs from token {} on", *lane.firstDifference + 1);
         if (lane.failed) remark = fmt::format("failed at token {}: its logits were not finite", lane.tokens.size() + 1);
         text +=
-            fmt::format("{}{} ({})\n{}\n", isReference ? "" : "\n", lane.format, remark, indentedAndPlain(lane.text));
+            fmt::format("{}{} ({})\n{}", isReference ? "" : "\n", lane.format, remark, printableLines(lane.text, "  "));
     }
     return text;
 }

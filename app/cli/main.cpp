@@ -4,6 +4,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "app/cli/commands.h"
+#include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/roundtrip.h"
 #include "engine/support/input_error.h"
@@ -126,7 +127,7 @@ ExitStatus run(int argc, char** argv) {
 }
 
 int fail(ExitStatus status, const char* message) {
-    static_cast<void>(std::fprintf(stderr, "%s\n", message));
+    writeToStderr(message);
     return status;
 }
 

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "engine/report/terminal_text.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -29,6 +30,10 @@ void writeToStdout(std::string_view bytes) {
     }
 }
 
+void writeToStderr(std::string_view message) {
+    static_cast<void>(std::fputs(printableLines(message).c_str(), stderr));
+}
+
 std::atomic<bool>& stopOnSignal() {
     static std::atomic<bool> stopRequested;
     struct sigaction action {};
@@ -43,14 +48,14 @@ ProgressLine::ProgressLine() : m_onTerminal(isatty(STDERR_FILENO) == 1) {}
 void ProgressLine::show(const Record& record) {
     const auto* progress = std::get_if<Progress>(&record);
     if (progress == nullptr) return;
-    std::string text = fmt::format("{}: {:.0f}%", progress->activity, 100 * progress->fraction);
+    std::string text = fmt::format("{}: {:.0f}%", printable(progress->activity), 100 * progress->fraction);
     if (progress->secondsLeft >= 0) text += fmt::format(", about {} left", formatDuration(progress->secondsLeft));
     if (m_onTerminal) {
         // A line that wraps could not be redrawn.
         fmt::print(stderr, "\r{:.{}}\x1b[K", text, terminalColumns() - 1);
         m_drawn = true;
     } else if (m_sinceLogged.seconds() >= secondsBetweenLogLines) {
-        fmt::print(stderr, "{}\n", text);
+        writeToStderr(text);
         m_sinceLogged = {};
     }
 }

@@ -9,6 +9,8 @@ namespace kvscope {
 
 // Throws if the bytes cannot be written, so that a full disk does not pass for success.
 void writeToStdout(std::string_view bytes);
+// Adds the line's end. Messages quote users' files, so control characters are made plain.
+void writeToStderr(std::string_view message);
 
 // From now on Ctrl+C and SIGTERM set this flag. A second one ends the process.
 std::atomic<bool>& stopOnSignal();

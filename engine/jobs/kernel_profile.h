@@ -15,7 +15,8 @@ public:
 
     void store(const CacheWork& work);
     void attend(const CacheWork& work);
-    // One token's attention over each layer of each lane's full cache, and the reading of the same bytes.
+    // One token's attention over each layer of each lane's full cache, and the reading of the same bytes: the
+    // median of a few rounds each.
     void measureDecode(const ForwardPass& pass, const ModelDescription& model, Rows queries, Rows output);
 
     // Waits for the device.
@@ -26,13 +27,11 @@ public:
 private:
     using Key = std::pair<int, std::string>;  // lane and kernel
 
-    template <typename Launch>
-    void time(const Key& key, double KernelTime::*total, const Launch& launch);
     void count(const Key& key, const KernelCost& cost);
 
     Backend& m_backend;
     std::map<Key, KernelTime> m_sums;
-    std::vector<double*> m_pending;  // where each open section's time is to be added
+    std::vector<KernelTime*> m_pending;  // where each open section's time is to be added
 };
 
 }  // namespace kvscope

@@ -15,10 +15,6 @@ namespace {
 constexpr size_t positionsPerFrame = 4096;
 constexpr size_t readBytes = 1 << 18;
 
-std::string lastSystemError() {
-    return std::generic_category().message(errno);
-}
-
 template <typename T>
 std::vector<T> slice(const std::vector<T>& list, size_t first, size_t count) {
     const auto at = [&](size_t index) { return list.begin() + static_cast<ptrdiff_t>(std::min(index, list.size())); };

@@ -32,6 +32,15 @@ std::string printable(std::string_view text) {
     return shown;
 }
 
+std::string printableLines(std::string_view text, std::string_view indent) {
+    std::string shown(indent);
+    for (size_t end = 0; (end = text.find_first_of("\n\t")) != std::string_view::npos; text.remove_prefix(end + 1)) {
+        shown += printable(text.substr(0, end)) + text[end];
+        if (text[end] == '\n') shown += indent;
+    }
+    return shown + printable(text) + '\n';
+}
+
 std::string paragraph(std::string_view text) {
     std::istringstream words(printable(text));
     std::string wrapped;

@@ -10,6 +10,9 @@ namespace kvscope {
 // Writes control characters as \xNN, and U+FFFD for bytes that are not UTF-8.
 std::string printable(std::string_view text);
 
+// The same, but it keeps line ends and tabs, and starts each line with `indent`. Ends with a line end.
+std::string printableLines(std::string_view text, std::string_view indent = "");
+
 // Wrapped at spaces to 100 columns, and ended with a line end.
 std::string paragraph(std::string_view text);
 

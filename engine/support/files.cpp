@@ -25,10 +25,6 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-std::string lastSystemError() {
-    return std::generic_category().message(errno);
-}
-
 [[noreturn]] void refuseReading(const fs::path& path) {
     throw InputError("Cannot read {}: {}. Check the path.", path.string(), lastSystemError());
 }
@@ -51,6 +47,10 @@ bool isStream(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string lastSystemError() {
+    return std::generic_category().message(errno);
+}
 
 MappedFile::MappedFile(const fs::path& path) {
     const File file = openForReading(path);

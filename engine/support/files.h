@@ -8,6 +8,9 @@
 
 namespace kvscope {
 
+// The text for errno.
+std::string lastSystemError();
+
 // All of these throw InputError with the path and the system's reason when a file cannot be opened or created.
 
 class MappedFile {

@@ -10,8 +10,8 @@
 #include "engine/records/run_file.h"
 #include "engine/records/summary.h"
 #include "engine/support/files.h"
-#include "tests/unit/records/refusal.h"
 #include "tests/unit/records/sample_run.h"
+#include "tests/unit/refusal.h"
 
 using namespace kvscope;
 using namespace std::string_literals;

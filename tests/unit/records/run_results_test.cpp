@@ -5,8 +5,8 @@
 
 #include "engine/records/compare_request.h"
 #include "engine/records/metrics.h"
-#include "tests/unit/records/refusal.h"
 #include "tests/unit/records/sample_run.h"
+#include "tests/unit/refusal.h"
 
 using namespace kvscope;
 
