@@ -29,7 +29,7 @@ HWY_INLINE GroupRange rangeOf(const float* values, int count) {
     const float high = hn::GetLane(hn::MaxOfLanes(few, highest));
     // Only between ends of equal magnitude does the order of the values decide.
     if (fabsf(low) == fabsf(high)) return rangeInOrder(values, count);
-    return {low, high, fabsf(low) > fabsf(high) ? low : high};
+    return {low, high, copysignf(greater(fabsf(low), fabsf(high)), low + high)};
 }
 
 // The rounding is a constant so that the loop has no branch.
@@ -66,6 +66,7 @@ HWY_NOINLINE void storeSide(const CacheView& cache, Side which, Rows rows, const
     auto* scales = scratch.take<GroupScale>(rows.width / groupSize);
     HWY_ALIGN uint32_t codes[largestHeadDim] = {};  // zero past the head, which pads the last chunk
     for (int token = 0; token < rows.count; ++token) {
+        prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), rows.width, values);
         // All scales first: each is a long chain of steps, and so the chains overlap.
         for (int first = 0, group = 0; first < rows.width; first += groupSize, ++group) {
@@ -73,6 +74,8 @@ HWY_NOINLINE void storeSide(const CacheView& cache, Side which, Rows rows, const
                 side.groups == 0 ? GroupScale{} : chooseScale<E>(side.quantizer, rangeOf(values + first, groupSize));
         }
         for (int head = 0; head < cache.layout.heads; ++head) {
+            if (token + fullTileTokens < rows.count)
+                prefetchShare(side, cache.row(slots[token + fullTileTokens], head));
             const StoredRow row = cache.row(slots[token], head);
             for (int group = 0, first = 0; group < groups; ++group, first += groupSize) {
                 const GroupScale& scale = scales[head * groups + group];
@@ -92,6 +95,8 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
     for (int token = 0; token < rows.count; ++token) {
         auto* values = reinterpret_cast<float*>(rows.row(token));
         for (int head = 0; head < cache.layout.heads; ++head, values += cache.layout.headDim) {
+            if (token + fullTileTokens < rows.count)
+                prefetchShare(side, cache.row(slots[token + fullTileTokens], head));
             const StoredRow row = cache.row(slots[token], head);
             unpackCodes<E>(side, row, codes);
             for (int group = 0, first = 0; first < cache.layout.headDim; ++group, first += groupSize) {

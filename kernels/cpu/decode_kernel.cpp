@@ -28,9 +28,8 @@ HWY_NOINLINE void addScores(const float* queries, ptrdiff_t headDim, const float
         tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { sum = load(place(head, column)); });
         const float* keys = strip + token;
         for (int channel = 0; channel < channels; ++channel, keys += blockStride) {
-            tile.forEach([&](Floats& sum, int head, ptrdiff_t column) KV_INLINE_LAMBDA {
-                sum = hn::MulAdd(splat(queries[head * headDim + channel]), load(keys + column * lanes), sum);
-            });
+            tile.addOuterProduct([&](int head) KV_INLINE_LAMBDA { return splat(queries[head * headDim + channel]); },
+                                 [&](ptrdiff_t column) KV_INLINE_LAMBDA { return load(keys + column * lanes); });
         }
         tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, place(head, column)); });
     }
@@ -46,10 +45,9 @@ HWY_NOINLINE void addValues(const float* weights, const float* kept, const float
         tile.forEach([&](Floats& sum, int head, int column)
                          KV_INLINE_LAMBDA { sum = load(place(head, column)) * splat(kept[head]); });
         for (int token = 0; token < tokens; token += lanes) {
-            tile.forEach([&](Floats& sum, ptrdiff_t head, ptrdiff_t column) KV_INLINE_LAMBDA {
-                sum = hn::MulAdd(load(weights + head * blockStride + token), load(strip + column * blockStride + token),
-                                 sum);
-            });
+            tile.addOuterProduct(
+                [&](ptrdiff_t head) KV_INLINE_LAMBDA { return load(weights + head * blockStride + token); },
+                [&](ptrdiff_t column) KV_INLINE_LAMBDA { return load(strip + column * blockStride + token); });
         }
         tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, place(head, column)); });
     }

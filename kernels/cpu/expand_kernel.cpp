@@ -16,6 +16,22 @@ namespace {
 
 constexpr int wordsPerChunk = chunkBytes / sizeof(uint32_t);
 
+// Vector i gets word i of each token's chunk.
+HWY_INLINE void loadChunks(const uint32_t* from, Words (&to)[wordsPerChunk]) {
+#if HWY_TARGET == HWY_AVX3
+    // With permutes across two whole vectors this takes half the steps of LoadInterleaved4.
+    const auto part = [&](ptrdiff_t index) KV_INLINE_LAMBDA { return hn::LoadU(words, from + index * lanes); };
+    const Words even[] = {hn::ConcatEven(words, part(1), part(0)), hn::ConcatEven(words, part(3), part(2))};
+    const Words odd[] = {hn::ConcatOdd(words, part(1), part(0)), hn::ConcatOdd(words, part(3), part(2))};
+    to[0] = hn::ConcatEven(words, even[1], even[0]);
+    to[1] = hn::ConcatEven(words, odd[1], odd[0]);
+    to[2] = hn::ConcatOdd(words, even[1], even[0]);
+    to[3] = hn::ConcatOdd(words, odd[1], odd[0]);
+#else
+    hn::LoadInterleaved4(words, from, to[0], to[1], to[2], to[3]);
+#endif
+}
+
 // Of the low 16 bits of each lane.
 HWY_INLINE Floats widenHalves(Words halves) {
     constexpr hn::Rebind<uint16_t, decltype(words)> shorts;
@@ -59,7 +75,7 @@ HWY_INLINE Floats levelsAt(Words packed, int place, Words fifthBits, int channel
 }
 
 template <Element E>
-HWY_NOINLINE void expandAs(std::span<const std::byte* const> tiles, const SideLayout side, int firstChannel,
+HWY_NOINLINE void expandAs(std::span<const BlockTile> tiles, const SideLayout side, int firstChannel,
                            float* HWY_RESTRICT out) {
     constexpr int codesPerWord = channelsPerChunk(E) / wordsPerChunk;
     const Quantizer& quantizer = side.quantizer;
@@ -67,7 +83,8 @@ HWY_NOINLINE void expandAs(std::span<const std::byte* const> tiles, const SideLa
     const int chunks = std::min(stripChannels / channelsPerChunk(E), side.chunks - firstChunk);
     const int firstScale = firstChannel / quantizer.groupSize * fullTileTokens;
     const Floats belowZero = splat(static_cast<float>(-zeroCode(E, quantizer.rule)));
-    for (const std::byte* tile : tiles) {
+    for (const auto [tile, upcoming] : tiles) {
+        if (firstChannel == 0) prefetch(upcoming + side.fifthBitsAt, side.endAt - side.fifthBitsAt);
         for (int token = 0; token < fullTileTokens; token += lanes, out += lanes) {
             Floats scale = splat(levelUnit<E>);
             if (side.groups > 0) scale *= loadAs(quantizer.scaleType, tile + side.scalesAt, firstScale + token);
@@ -79,8 +96,9 @@ HWY_NOINLINE void expandAs(std::span<const std::byte* const> tiles, const SideLa
                 E == Element::Int5 ? hn::LoadU(words, row.fifthBits(side, firstChunk)) : hn::Zero(words);
             for (int chunk = 0; chunk < chunks; ++chunk) {
                 Words packed[wordsPerChunk];
-                hn::LoadInterleaved4(words, reinterpret_cast<const uint32_t*>(row.chunk(side, firstChunk + chunk)),
-                                     packed[0], packed[1], packed[2], packed[3]);
+                const std::byte* codes = row.chunk(side, firstChunk + chunk);
+                prefetch(upcoming + (codes - tile), size_t{lanes} * chunkBytes);
+                loadChunks(reinterpret_cast<const uint32_t*>(codes), packed);
                 float* to = out + ptrdiff_t{chunk} * channelsPerChunk(E) * blockStride;
 #pragma GCC unroll 32
                 for (int channel = 0; channel < wordsPerChunk * codesPerWord; ++channel, to += blockStride) {
@@ -95,7 +113,7 @@ HWY_NOINLINE void expandAs(std::span<const std::byte* const> tiles, const SideLa
 
 }  // namespace
 
-void expandStrip(std::span<const std::byte* const> tiles, const SideLayout& side, int firstChannel, float* out) {
+void expandStrip(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel, float* out) {
     withElement(side.quantizer.element,
                 [&](auto element) HWY_ATTR { expandAs<element.value>(tiles, side, firstChannel, out); });
 }
@@ -108,7 +126,7 @@ namespace kvscope::cpu {
 
 HWY_EXPORT(expandStrip);
 
-void expandStrip(std::span<const std::byte* const> tiles, const SideLayout& side, int firstChannel, float* out) {
+void expandStrip(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel, float* out) {
     HWY_DYNAMIC_DISPATCH(expandStrip)(tiles, side, firstChannel, out);
 }
 

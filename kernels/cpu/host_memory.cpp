@@ -13,7 +13,7 @@ namespace kvscope::cpu {
 namespace {
 
 constexpr size_t smallestMapping = size_t{64} << 10;
-constexpr std::align_val_t cacheLine{64};
+constexpr std::align_val_t cacheLine{cacheLineBytes};
 constexpr size_t kibibyte = 1024;
 constexpr size_t unlimited = SIZE_MAX;
 
@@ -88,7 +88,6 @@ Buffer allocateZeroed(size_t bytes) {
     }
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
 }
 

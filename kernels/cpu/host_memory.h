@@ -6,7 +6,9 @@
 
 namespace kvscope::cpu {
 
-// Aligned to 64 bytes or more. Large blocks take up memory only as they are written. Throws std::bad_alloc.
+constexpr size_t cacheLineBytes = 64;
+
+// Aligned to a cache line. Large blocks take up memory only as they are written. Throws std::bad_alloc.
 Buffer allocateZeroed(size_t bytes);
 
 // What the process can still take: the least of the system's available memory, the room in each control group that

@@ -25,17 +25,18 @@ HWY_NOINLINE void dotProducts(const Rows& in, const Rows& weights, int firstOutp
         from[output] = weights.row(std::min(firstOutput + output, weights.count - 1));
     }
     const ptrdiff_t nextOutputs = ptrdiff_t{outputsAtOnce} * weights.stride * bytesOf(Type);
-    SumTile<outputsAtOnce, Height> tile;
+    SumTile<Height, outputsAtOnce> tile;
     tile.clear();
     const int whole = in.width / lanes * lanes;
     for (ptrdiff_t index = 0; index < whole; index += lanes) {
-        tile.forEach([&](Floats& sum, int output, int row) KV_INLINE_LAMBDA {
-            if (row == 0) __builtin_prefetch(from[output] + index * bytesOf(Type) + nextOutputs);
-            sum = hn::MulAdd(loadAs<Type>(from[output], index), load(values + row * stride + index), sum);
-        });
+        tile.addOuterProduct([&](int row) KV_INLINE_LAMBDA { return load(values + row * stride + index); },
+                             [&](int output) KV_INLINE_LAMBDA {
+                                 __builtin_prefetch(from[output] + index * bytesOf(Type) + nextOutputs);
+                                 return loadAs<Type>(from[output], index);
+                             });
     }
     float totals[outputsAtOnce][Height];
-    tile.forEach([&](Floats& sum, int output, int row) KV_INLINE_LAMBDA { totals[output][row] = sumOf(sum); });
+    tile.forEach([&](Floats& sum, int row, int output) KV_INLINE_LAMBDA { totals[output][row] = sumOf(sum); });
     for (int output = 0; output < std::min(outputsAtOnce, weights.count - firstOutput); ++output) {
         for (int index = whole; index < in.width; ++index) {
             const float weight = loadScalar(Type, from[output], index);
@@ -58,6 +59,7 @@ template <Scalar Type>
 void writeSumsAs(BiasedSums from, Rows out) {
     for (int row = 0; row < out.count; ++row) {
         const float* sums = from.sums + static_cast<ptrdiff_t>(row) * out.width;
+        prefetchAhead(out, row);
         std::byte* to = out.row(row);
         for (int column = 0; column < out.width; ++column) {
             storeScalar(Type, to, column, sums[column] + from.bias[column]);
@@ -89,6 +91,7 @@ void writeSums(BiasedSums from, Rows out) {
 void addSums(BiasedSums from, Rows residual) {
     for (int row = 0; row < residual.count; ++row) {
         const float* sums = from.sums + static_cast<ptrdiff_t>(row) * residual.width;
+        prefetchAhead(residual, row);
         auto* to = reinterpret_cast<float*>(residual.row(row));
         for (int column = 0; column < residual.width; ++column) to[column] += sums[column] + from.bias[column];
     }
@@ -97,6 +100,7 @@ void addSums(BiasedSums from, Rows residual) {
 void writeGated(BiasedSums gate, BiasedSums up, Rows out, Scratch& scratch) {
     auto* values = scratch.take<float>(out.width);
     for (int row = 0; row < out.count; ++row, gate.sums += out.width, up.sums += out.width) {
+        prefetchAhead(out, row);
         int column = 0;
         for (; column + lanes <= out.width; column += lanes) {
             store(gateOf(load(gate.sums + column) + load(gate.bias + column),

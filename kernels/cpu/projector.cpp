@@ -71,10 +71,11 @@ void Projector::project(Projection projection, Rows in, const MappedMatrix& matr
     const bool fewRows = in.count <= mostRowsWithoutRepacking;
     const Scalar type = fewRows || !m_hasBf16 ? Scalar::F32 : in.type;
 
-    const auto tasks = static_cast<int>(slabs.size()) * rowTiles;
-    m_workers.run(tasks, static_cast<size_t>(out.width) * in.width, [&](int task, Worker& worker) {
-        const Slab& slab = slabs[task / rowTiles];
-        const int firstRow = task % rowTiles * tileRows;
+    const auto slabCount = static_cast<int>(slabs.size());
+    m_workers.run(slabCount * rowTiles, static_cast<size_t>(out.width) * in.width, [&](int task, Worker& worker) {
+        // A thread that takes the next slab finds the same rows in its cache.
+        const Slab& slab = slabs[task % slabCount];
+        const int firstRow = task / slabCount * tileRows;
         const int rows = std::min(tileRows, in.count - firstRow);
         const Rows tile = denseAs(type, in.slice(firstRow, rows), worker.scratch);
         const auto sumsWith = [&](int part, int firstOutput) {

@@ -63,6 +63,7 @@ void rotateRows(const RotateCall& call, int first, int end, Scratch& scratch) {
     const int pairs = call.headDim / 2;
     auto* values = scratch.take<float>(heads.width);
     for (int row = first; row < end; ++row) {
+        prefetchAhead(heads, row);
         widen(heads.type, heads.row(row), heads.width, values);
         const float* angles = call.angles + static_cast<ptrdiff_t>(row % call.tokens) * call.headDim;
         for (int column = 0; column < heads.width; column += call.headDim) {
@@ -82,6 +83,8 @@ void addErrors(Rows reference, Rows other, ErrorSums& sums, Scratch& scratch) {
     std::fill_n(signal, reference.width, 0);
     std::fill_n(noise, reference.width, 0);
     for (int row = 0; row < reference.count; ++row) {
+        prefetchAhead(reference, row);
+        prefetchAhead(other, row);
         const auto* expected = reinterpret_cast<const float*>(reference.row(row));
         const auto* actual = reinterpret_cast<const float*>(other.row(row));
         for (int column = 0; column < reference.width; ++column) {

@@ -32,6 +32,12 @@ HWY_INLINE uint32_t fifthBitsOf(uint64_t codes) {
     return static_cast<uint32_t>((codes >> 4 & 0x0101010101010101) * 0x0102040810204080 >> 56);
 }
 
+// Fetches a token's share of the bytes of its tile's side. Tokens come in order, so together they fetch it all.
+HWY_INLINE void prefetchShare(const SideLayout& side, const StoredRow& row) {
+    const int share = (side.endAt - side.codesAt) >> row.tileShift;
+    prefetch(row.tile + side.codesAt + ptrdiff_t{row.token} * share, share);
+}
+
 // `codes` runs to the end of the last chunk.
 template <Element E>
 HWY_INLINE void packCodes(const uint32_t* codes, const SideLayout& side, const StoredRow& row) {

@@ -25,9 +25,9 @@ HWY_INLINE uint32_t countFates(const Quantizer& quantizer, const float* values, 
                                GroupScale scale) {
     uint32_t counts = 0;
     for (int index = 0; index < quantizer.groupSize; ++index) {
-        const Fate fate = fateOf<E>(quantizer.rule, values[index], codes[index], scale);
-        counts += (fate.saturated ? 1U : 0U) + (fate.flushed ? 1U << fateBits : 0U) +
-                  (fate.nonFinite ? 1U << 2 * fateBits : 0U);
+        // Not const: GCC 12 would keep a const struct in memory and not vectorize the loop.
+        auto [saturated, flushed, nonFinite] = fateOf<E>(quantizer.rule, values[index], codes[index], scale);
+        counts += (saturated ? 1U : 0U) | (flushed ? 1U << fateBits : 0U) | (nonFinite ? 1U << 2 * fateBits : 0U);
     }
     return counts;
 }
@@ -42,7 +42,10 @@ HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, cons
     HWY_ALIGN uint32_t codes[largestHeadDim];
     [[maybe_unused]] bool used[codeCount] = {};
     for (int token = 0; token < rows.count; ++token) {
+        if (token + fullTileTokens < rows.count)
+            prefetchShare(side, cache.row(originals.slots[token + fullTileTokens], head));
         const StoredRow row = cache.row(originals.slots[token], head);
+        prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), headDim, values);
         unpackCodes<E>(side, row, codes);
         uint32_t fates = 0;
@@ -74,6 +77,7 @@ void tallyHeadValues(Rows rows, PositionBinning binning, ValueTally& tally) {
     HWY_ALIGN float values[largestHeadDim];
     HWY_ALIGN int bins[largestHeadDim];
     for (int token = 0; token < rows.count; ++token) {
+        prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), rows.width, values);
         int32_t peakBits = -1;  // magnitudes are ordered as their bits are, and a maximum of integers vectorizes
         for (int channel = 0; channel < rows.width; ++channel) {

@@ -49,11 +49,14 @@ TokenBlock::TokenBlock(const AttentionCall& call, int sequence, int head, Scratc
 
 void TokenBlock::moveTo(int first, Span wanted) {
     m_tileCount = divideUp(std::min(blockTokens, wanted.end - first), fullTileTokens);
-    const bool hasFullTiles = m_cache.layout.tileTokens() == fullTileTokens;
+    const auto inPlace = [&](int position) {
+        return m_cache.layout.tileTokens() == fullTileTokens && wanted.contains({position, position + fullTileTokens});
+    };
     for (int tile = 0; tile < m_tileCount; ++tile, first += fullTileTokens) {
-        m_tiles[tile] = hasFullTiles && wanted.contains({first, first + fullTileTokens})
-                            ? stored(first).tile
-                            : copyTile(first, wanted, m_copies + ptrdiff_t{tile} * m_layout.tileBytes);
+        const std::byte* bytes = inPlace(first)
+                                     ? stored(first).tile
+                                     : copyTile(first, wanted, m_copies + ptrdiff_t{tile} * m_layout.tileBytes);
+        m_tiles[tile] = {bytes, inPlace(first + blockTokens) ? stored(first + blockTokens).tile : bytes};
     }
 }
 

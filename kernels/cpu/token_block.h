@@ -25,6 +25,11 @@ constexpr int blockStride = blockTokens + fullTileTokens;
 // No group of channels that share a scale ends within a strip.
 constexpr int stripChannels = 32;
 
+struct BlockTile {
+    const std::byte* bytes;
+    const std::byte* upcoming;  // the tile in its place in the next block, to prefetch; or else itself
+};
+
 // The packed K and V of one head for up to blockTokens positions, as full tiles. These are the cache's own where it
 // has them. Smaller tiles, and those at the ends of what is wanted, are copied together with zeros for other tokens.
 class TokenBlock {
@@ -49,7 +54,7 @@ private:
     int m_head;
     PageLayout m_layout;  // of a full tile
     std::byte* m_copies;
-    const std::byte* m_tiles[blockTokens / fullTileTokens] = {};
+    BlockTile m_tiles[blockTokens / fullTileTokens] = {};
     int m_tileCount = 0;
 };
 

@@ -11,7 +11,7 @@
 #include <array>
 #include <numbers>
 
-#include "kernels/rows.h"
+#include "kernels/cpu/host_memory.h"
 
 #define KV_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
@@ -48,6 +48,17 @@ HWY_INLINE float sumOf(Floats values) {
 
 HWY_INLINE float maxOf(Floats values) {
     return hn::GetLane(hn::MaxOfLanes(floats, values));
+}
+
+HWY_INLINE void prefetch(const std::byte* data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += cacheLineBytes) __builtin_prefetch(data + at);
+}
+
+// Rows that lie apart defeat the processor's own prefetching.
+constexpr int rowsAhead = 8;
+
+HWY_INLINE void prefetchAhead(const Rows& rows, int row) {
+    if (row + rowsAhead < rows.count) prefetch(rows.row(row + rowsAhead), size_t{1} * rows.width * bytesOf(rows.type));
 }
 
 template <Scalar Type>
@@ -115,6 +126,14 @@ HWY_INLINE Floats powerOfTwo(Floats x) {
     return hn::IfThenZeroElse(x < splat(-100), series * whole);
 }
 
+// Stops the compiler from loading the vector anew in each instruction that uses it: loads would then set the pace.
+HWY_INLINE Floats inRegister(Floats values) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    asm("" : "+v"(values.raw));
+#endif
+    return values;
+}
+
 // A tile of sums that stays in registers: loops over it have constant bounds and unroll.
 template <int Height, int Width>
 struct SumTile {
@@ -127,6 +146,18 @@ struct SumTile {
 #pragma GCC unroll 16
             for (int column = 0; column < Width; ++column) visit(at[row][column], row, column);
         }
+    }
+
+    // at[row][column] += ofRow(row) * ofColumn(column), with each factor loaded once.
+    template <typename OfRow, typename OfColumn>
+    HWY_INLINE void addOuterProduct(const OfRow& ofRow, const OfColumn& ofColumn) {
+        Floats columns[Width];
+        Floats factor;
+        forEach([&](Floats& sum, int row, int column) KV_INLINE_LAMBDA {
+            if (row == 0) columns[column] = inRegister(ofColumn(column));
+            if (column == 0) factor = inRegister(ofRow(row));
+            sum = hn::MulAdd(factor, columns[column], sum);
+        });
     }
 
     HWY_INLINE void clear() {

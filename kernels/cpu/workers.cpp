@@ -6,8 +6,6 @@
 #include <atomic>
 #include <exception>
 
-#include "kernels/cpu/host_memory.h"
-
 namespace kvscope::cpu {
 namespace {
 

@@ -3,16 +3,14 @@
 #include <functional>
 #include <vector>
 
-#include "kernels/backend.h"
+#include "kernels/cpu/host_memory.h"
 
 namespace kvscope::cpu {
-
-constexpr size_t cacheLineBytes = 64;
 
 // Memory that one thread reuses from task to task.
 class Scratch {
 public:
-    // Uninitialized, aligned to 64 bytes, and valid until the task ends.
+    // Uninitialized, aligned to a cache line, and valid until the task ends.
     template <typename T>
     T* take(size_t count) {
         return reinterpret_cast<T*>(takeBytes(count * sizeof(T)));
