@@ -28,6 +28,7 @@ double valueOfLane(const RunSnapshot& run, const HeadMetric& metric, int lane) {
 // In the unit of the colour bar. A lossless head's infinite SQNR is the best there is, not an alarm.
 double cellOf(const HeadMetric& metric, double value) {
     if (metric.higherIsBetter && value == INFINITY) return std::numeric_limits<double>::max();
+    if (std::isinf(value)) return INFINITY;
     return metric.notation == Notation::Percent ? 100 * value : value;
 }
 
@@ -98,6 +99,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     for (int lane = firstFormat; lane < run.laneCount(); ++lane) {
         const int row = lane - firstFormat;
         HeatMap heat(panel.x.range, {row - rowReach, row + rowReach}, run.layerCount(), run.mostHeads);
+        heat.lowIsExtreme = metric.higherIsBetter;
         for (int layer = 0; layer < heat.columns; ++layer) {
             for (int head = 0; head < heat.rows; ++head) {
                 heat.at(layer, head) = cellOf(metric, valueAt(run, metric, {lane, layer, head}));

@@ -97,6 +97,7 @@ struct HeatMap {
     Range y;
     int columns;
     int rows;
+    bool lowIsExtreme = false;
     std::vector<double> cells;  // [row][column]; NaN stays blank, and infinity takes the alarm colour
 
     double& at(int column, int row) { return cells[static_cast<size_t>(row) * columns + column]; }

@@ -2,6 +2,7 @@
 
 #include <qcustomplot.h>
 
+#include "views/folding.h"
 #include "views/style.h"
 
 namespace kvscope {
@@ -176,7 +177,11 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
         addUpright(x, y, limit.x, {limit.row - 0.62 * thickness, limit.row + 0.62 * thickness},
                    QPen(inkColour(plot.palette(), 1), limitWidth, Qt::SolidLine, Qt::FlatCap));
     }
-    for (const HeatMap& heat : panel.heatMaps) addHeatMap(x, y, heat, figure.colours.value_or(Axis{}));
+    const QSizeF pixels = QSizeF(placed.plot.size()) * plot.devicePixelRatioF();
+    for (const HeatMap& heat : panel.heatMaps) {
+        const double height = pixels.height() * (shareAlong(frame.y, heat.y.high) - shareAlong(frame.y, heat.y.low));
+        addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), figure.colours.value_or(Axis{}));
+    }
     for (const Curve& curve : panel.curves) addCurve(x, y, curve);
     if (panel.outline) addOutline(x, y, *panel.outline);
     if (panel.marker)

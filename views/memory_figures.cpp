@@ -70,7 +70,7 @@ Figure poolFigure(const Scene& scene) {
     const ByteUnit unit = unitFor(largestPool(run));
     Panel panel =
         scene.panelOfLanes([run = scene.run](int lane) { return describePool(run->results.memory[lane].back()); });
-    panel.x = axisOver("Pool (" + unit.name + ")", {0, largestPool(run) / unit.bytes}, Spacing::Linear);
+    panel.x = axisOver("Pool (" + unit.name + ")", {0, 1.01 * largestPool(run) / unit.bytes}, Spacing::Linear);
     const std::span<const MemoryPart> parts = memoryParts();
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         const MemoryUse& use = run.results.memory[lane].back();
@@ -115,7 +115,7 @@ Figure growthFigure(const Scene& scene) {
     Figure figure = blankFigure(title, {});
     figure.y = axisOver("In use (" + unit.name + ")", {0, 1.03 * largestPool(run) / unit.bytes}, Spacing::Linear);
     Panel& panel = figure.panels.emplace_back();
-    panel.x = axisOver("Stored (tokens)", {0, static_cast<double>(run.start.ctx)}, Spacing::Whole);
+    panel.x = axisOver("Stored (tokens)", {0, 1.02 * run.start.ctx}, Spacing::Whole);
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == scene.place.lane));
         curve.dots = true;

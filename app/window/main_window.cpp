@@ -188,7 +188,7 @@ void MainWindow::opened() {
                               toQString(results.end.value_or(RunEnd{}).message));
     }
     // A file that is opened later is not what --json was given for.
-    if (std::exchange(m_launch.openPath, {}).empty()) return;
+    if (std::exchange(m_launch.openPath, {}).empty()) return emit settled(ExitDone, {});
     settle(ExitDone, {});
 }
 

@@ -10,6 +10,7 @@
 
 #include "tests/window/driver.h"
 #include "tests/window/plotted.h"
+#include "views/folding.h"
 #include "views/ticks.h"
 
 using namespace kvscope;
@@ -209,6 +210,18 @@ private slots:
         };
         QVERIFY(groundAfter("themeDark") < 60);
         QVERIFY(groundAfter("themeLight") > 200);
+    }
+
+    void foldingKeepsAnOutlierInItsPlace() {
+        for (int column = 0; column < 640; column += 71) {
+            HeatMap heat({0, 1}, {0, 1}, 640, 8);
+            std::ranges::fill(heat.cells, 5);
+            heat.at(column, 7) = 9;
+            heat.at(column, 0) = 1;
+            QCOMPARE(foldedTo(heat, 64, 3).at(column / 10, 2), 9);
+            heat.lowIsExtreme = true;
+            QCOMPARE(foldedTo(heat, 64, 3).at(column / 10, 0), 1);
+        }
     }
 
     void everyAxisCoversItsDataAndHasTicks() {
