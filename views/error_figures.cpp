@@ -11,6 +11,8 @@ namespace {
 
 // The reference has no error of its own.
 constexpr int firstFormat = 1;
+// A nearly lossless format would otherwise squeeze all others into one colour.
+constexpr double widestColourRatio = 1000;
 
 double valueAt(const RunSnapshot& run, const HeadMetric& metric, const Place& place) {
     const HeadStats* head = run.head(place.lane, place.layer, place.head);
@@ -41,6 +43,7 @@ Axis colourAxis(const HeadMetric& metric, const std::vector<HeatMap>& maps) {
             if (cell < std::numeric_limits<double>::max() && (cell > 0 || !logarithmic)) range.include(cell);
         }
     }
+    if (logarithmic && !range.empty()) range.low = std::max(range.low, range.high / widestColourRatio);
     return axisOver(labelWithUnit(metric), range,
                     logarithmic && !range.empty() ? Spacing::Logarithmic : Spacing::Linear);
 }
@@ -96,6 +99,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     Panel& panel = figure.panels.emplace_back();
     panel.x = scene.layerAxis();
     bool measured = false;
+    bool alarming = false;
     for (int lane = firstFormat; lane < run.laneCount(); ++lane) {
         const int row = lane - firstFormat;
         HeatMap heat(panel.x.range, {row - rowReach, row + rowReach}, run.layerCount(), run.mostHeads);
@@ -104,6 +108,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
             for (int head = 0; head < heat.rows; ++head) {
                 heat.at(layer, head) = cellOf(metric, valueAt(run, metric, {lane, layer, head}));
                 measured |= !std::isnan(heat.at(layer, head));
+                alarming |= std::isinf(heat.at(layer, head));
             }
         }
         panel.heatMaps.push_back(std::move(heat));
@@ -114,6 +119,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     }
     if (!measured) return scene.notMeasured(title, "Errors come layer by layer as the first window ends.");
 
+    if (alarming) figure.legend.push_back({"not finite", alarmColour()});
     figure.partsPerRow = run.mostHeads;
     figure.colours = colourAxis(metric, panel.heatMaps);
     if (const Place place = scene.place; place.lane >= firstFormat) {

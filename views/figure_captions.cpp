@@ -1,5 +1,4 @@
 #include <QPainter>
-#include <QtMath>
 
 #include "views/figure_frame.h"
 #include "views/style.h"
@@ -84,15 +83,13 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
         paint.text(frame.xLabels[i], figure.panels[i].x.label, Qt::AlignHCenter, mutedInk);
     }
 
-    // Where rows are thinner than their text, only every few are named.
     const QRect firstPlot = frame.panels.front().plot;
     const int rows = static_cast<int>(figure.rows.size());
-    const int stride = std::max(1, qCeil(0.8 * line * rows / firstPlot.height()));
     const auto besideRow = [&](const QRect& column, int row) {
         const int middle = firstPlot.top() + qRound((row + 0.5) * firstPlot.height() / rows);
         return QRect(column.left() + 4, middle - line / 2, column.width() - 4, line);
     };
-    for (int row = 0; row < rows; row += stride) paint.key(besideRow(frame.rowNames, row), figure.rows[row]);
+    for (int row = 0; row < rows; ++row) paint.key(besideRow(frame.rowNames, row), figure.rows[row]);
 
     for (size_t i = 0; i < figure.panels.size(); ++i) {
         const Panel& panel = figure.panels[i];
@@ -100,7 +97,7 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
         const QRect firstLine(placed.heading.topLeft(), QSize(placed.heading.width(), line));
         paint.key(firstLine, panel.heading);
         paint.text(firstLine.translated(0, line), panel.subheading, Qt::AlignLeft, mutedInk);
-        for (int row = 0; row < panel.rowNotes.size(); row += stride) {
+        for (int row = 0; row < panel.rowNotes.size(); ++row) {
             paint.text(besideRow(placed.rowNotes, row), panel.rowNotes[row], Qt::AlignLeft);
         }
     }

@@ -125,6 +125,15 @@ int keySampleWidth(const QFontMetrics& metrics) {
     return metrics.height() + 4;
 }
 
+QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics) {
+    constexpr int captionLines = 7;
+    constexpr int panelLines = 8;
+    constexpr int usualColumns = 3;
+    const int panelRows = figure.wraps ? (static_cast<int>(figure.panels.size()) + usualColumns - 1) / usualColumns : 0;
+    const int lines = std::max({6, static_cast<int>(figure.rows.size()), panelRows * panelLines});
+    return QSize(figure.rows.empty() && !figure.wraps ? 20 : 30, captionLines + lines) * metrics.height();
+}
+
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
     const QFontMetrics metrics(font);
     const int line = metrics.height();
@@ -159,7 +168,7 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
         const Panel& panel = figure.panels[index];
         PanelFrame& placed = frame.panels.emplace_back();
         placed.labelsY = index % columns == 0;
-        placed.labelsX = index >= (rows - 1) * columns;
+        placed.labelsX = index + columns >= count;
         if (placed.labelsY) strip = takeTop(area, headingHeight + plotHeight + rowGap).adjusted(0, 0, 0, -rowGap);
         placed.plot = takeLeft(strip, plotWidth + notesWidth(panel));
         takeLeft(strip, line);

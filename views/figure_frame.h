@@ -44,6 +44,9 @@ constexpr int tickPadding = 3;
 // Of the sample that stands before a key's name, with its gap.
 int keySampleWidth(const QFontMetrics& metrics);
 
+// With less, labels would have to be left out.
+QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics);
+
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font);
 
 // All text but the ticks. What does not fit is elided.

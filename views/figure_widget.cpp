@@ -31,7 +31,7 @@ private:
 
 FigureWidget::FigureWidget(const QString& name, QWidget* parent) : QWidget(parent), m_plot(new QCustomPlot(this)) {
     setObjectName(name);
-    setMinimumSize(16 * fontMetrics().height(), 9 * fontMetrics().height());
+
     m_plot->setAutoAddPlottableToLegend(false);
     // The axes are made anew for each figure, so cached labels would never be used twice.
     m_plot->setPlottingHint(QCP::phCacheLabels, false);
@@ -42,6 +42,8 @@ FigureWidget::FigureWidget(const QString& name, QWidget* parent) : QWidget(paren
 }
 
 void FigureWidget::setFigure(Figure figure) {
+    // First, because growing repaints at once, and the figure must then still match its frame.
+    setMinimumSize(leastSizeOf(figure, fontMetrics()));
     m_figure = std::move(figure);
     setAccessibleName(m_figure.title);
     draw();

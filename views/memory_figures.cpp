@@ -101,6 +101,7 @@ Figure bytesPerTokenFigure(const Scene& scene) {
     Panel& panel = figure.panels.emplace_back(
         scene.barsOfLanes(metrics::bytesPerToken, bytes, "Per token (" + unit.name + ")", unit.bytes));
     for (int lane = 1; lane < std::ssize(bytes); ++lane) {
+        if (bytes[lane] >= bytes[0]) continue;
         panel.rowNotes[lane] += " · " + valueText(metrics::compression, bytes[0] / bytes[lane]) + " smaller";
     }
     return figure;

@@ -24,8 +24,6 @@ struct Column {
     std::function<Cell(const Row&)> cell;
 };
 
-constexpr int formatColumn = 1;
-
 Cell numberCell(const QString& text, double value) {
     return {text, std::isnan(value) ? INFINITY : value};
 }
@@ -61,11 +59,12 @@ QString standingText(const Row& row) {
     case Standing::WithinNoise:
         return "within rounding noise";
     case Standing::Failed:
-        return "failed: logits not finite";
+        return "logits not finite";
     case Standing::Ranked:
         break;
     }
-    return row.lane.tiedWithPrevious ? "tied with the next better" : "";
+    if (!row.lane.quality.value_or(Quality{}).klInterval) return "too short to be sure";
+    return row.lane.tiedWithPrevious ? "tied with rank above" : "";
 }
 
 const std::vector<Column>& columns() {
@@ -129,6 +128,8 @@ QVariant RankingModel::data(const QModelIndex& index, int role) const {
         return column.cell(row).text;
     case SortRole:
         return column.cell(row).order;
+    case Qt::ToolTipRole:
+        return index.column() == formatColumn ? plainTooltip(column.cell(row).text) : QVariant();
     case LaneRole:
         return row.lane.lane;
     case Qt::TextAlignmentRole:

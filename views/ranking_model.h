@@ -11,6 +11,8 @@ class RankingModel : public QAbstractTableModel {
 public:
     enum Role : int { LaneRole = Qt::UserRole, SortRole };
 
+    static constexpr int formatColumn = 1;
+
     using QAbstractTableModel::QAbstractTableModel;
 
     void setRun(const Run& run);

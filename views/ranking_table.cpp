@@ -7,13 +7,14 @@
 #include <QPainter>
 #include <QScrollBar>
 #include <QStyledItemDelegate>
+#include <numeric>
 
 #include "views/style.h"
 
 namespace kvscope {
 namespace {
 
-constexpr int mostRowsInSight = 9;
+constexpr int mostRowsInSight = 8;
 
 // Marks the selected row as the figures do, with a tint: a solid fill would hide the format's colour.
 class TintingDelegate : public QStyledItemDelegate {
@@ -51,6 +52,7 @@ RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
     setSortingEnabled(true);
     sortByColumn(0, Qt::AscendingOrder);
     header()->setMinimumSectionSize(fontMetrics().height());
+    connect(horizontalScrollBar(), &QScrollBar::rangeChanged, this, &QWidget::updateGeometry);
     connect(&selection, &Selection::runChanged, this, &RankingTable::showRun);
     connect(&selection, &Selection::placeChanged, this, &RankingTable::showPlace);
 }
@@ -67,14 +69,29 @@ QSize RankingTable::minimumSizeHint() const {
 
 void RankingTable::showRun() {
     m_ranking.setRun(m_selection.run());
-    const int gap = fontMetrics().height() * 3 / 4;
-    for (int column = 0; column < m_sorted.columnCount(); ++column) {
-        const QString heading = m_sorted.headerData(column, Qt::Horizontal).toString();
-        setColumnWidth(column,
-                       std::max(sizeHintForColumn(column), fontMetrics().horizontalAdvance(heading) + gap) + gap);
-    }
+    fitColumns();
     showPlace();
     updateGeometry();
+}
+
+// Where room is short, long names of formats give way before figures do.
+void RankingTable::fitColumns() {
+    const int gap = fontMetrics().height() / 2;
+    std::vector<int> widths;
+    for (int column = 0; column < m_sorted.columnCount(); ++column) {
+        const QString heading = m_sorted.headerData(column, Qt::Horizontal).toString();
+        widths.push_back(std::max(sizeHintForColumn(column), fontMetrics().horizontalAdvance(heading) + 2 * gap) + gap);
+    }
+    const int spare = viewport()->width() - std::reduce(widths.begin(), widths.end());
+    int& names = widths[RankingModel::formatColumn];
+    names = std::clamp(names + spare, std::min(names, 20 * gap), names);
+    const int padding = std::clamp(spare / static_cast<int>(widths.size()), 0, 4 * gap);
+    for (int column = 0; column < std::ssize(widths); ++column) setColumnWidth(column, widths[column] + padding);
+}
+
+void RankingTable::resizeEvent(QResizeEvent* event) {
+    QTreeView::resizeEvent(event);
+    fitColumns();
 }
 
 void RankingTable::showPlace() {

@@ -20,9 +20,11 @@ public:
 protected:
     void currentChanged(const QModelIndex& current, const QModelIndex& previous) override;
     void keyPressEvent(QKeyEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
 
 private:
     void showRun();
+    void fitColumns();
     void showPlace();
     QString asText() const;
 

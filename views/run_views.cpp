@@ -55,8 +55,7 @@ protected:
     QString footnote(const Scene& scene) const override {
         const QString samples = QString(" The sample is %1 positions a window.").arg(scene.run->start.attentionSamples);
         return toQString(metric().description) + (m_metric->currentIndex() == 0 ? samples : "") +
-               " Beside each row: all its heads together. KL is the mean over the windows; the selected format's band "
-               "reaches its largest.";
+               " Beside a row: its heads pooled. KL: the mean, and for the selected format a band up to the largest.";
     }
 
 private:

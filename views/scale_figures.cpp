@@ -62,7 +62,7 @@ std::vector<int> curveLanes(const Scene& scene) {
 
 Key curveKey(const Scene& scene, int lane) {
     Key key = scene.laneLineKey(lane);
-    if (!scaled(scene, lane)) key.name += " (no scales: values)";
+    if (!scaled(scene, lane)) key.name += " (values)";
     return key;
 }
 
@@ -80,7 +80,7 @@ Panel scaleMap(const Scene& scene, int lane, BinSpan span) {
     const int heads = scene.run->mostHeads;
     Panel panel;
     panel.heading = scene.laneKey(lane);
-    panel.subheading = scaled(scene, lane) ? "scales" : "no scales: values";
+    panel.subheading = scaled(scene, lane) ? "scales" : "values (no scales)";
     panel.x = scene.layerAxis();
     HeatMap heat(panel.x.range, span.edges(), scene.run->layerCount() * heads, span.last - span.first + 1);
     for (int column = 0; column < heat.columns; ++column) {

@@ -4,6 +4,7 @@
 #include <QComboBox>
 #include <QEvent>
 #include <QLabel>
+#include <QScrollArea>
 
 #include "views/figure_widget.h"
 #include "views/plain_label.h"
@@ -15,6 +16,7 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
       m_emptyState(mutedLabel("emptyState")),
       m_content(new QWidget),
       m_choices(new QHBoxLayout),
+      m_scroll(new QScrollArea),
       m_grid(new QGridLayout),
       m_footnote(mutedLabel("footnote")) {
     setObjectName(name);
@@ -30,7 +32,16 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     content->setContentsMargins({});
     content->setSpacing(0);
     content->addLayout(m_choices);
-    content->addLayout(m_grid, 1);
+    // Many formats need more height than the view has.
+    m_scroll->setFrameShape(QFrame::NoFrame);
+    m_scroll->setBackgroundRole(QPalette::Base);
+    m_scroll->setWidgetResizable(true);
+    m_scroll->setWidget(new QWidget);
+    m_scroll->widget()->setLayout(m_grid);
+    m_grid->setContentsMargins({});
+    m_grid->setVerticalSpacing(0);
+    m_grid->setHorizontalSpacing(fontMetrics().height() / 2);
+    content->addWidget(m_scroll, 1);
     content->addWidget(m_footnote);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -86,6 +97,10 @@ void View::redraw() {
     m_content->show();
     m_footnote->setText(footnote(scene));
     for (const auto& [widget, make] : m_figures) widget->setFigure(make(scene));
+}
+
+int View::missingHeight() const {
+    return std::max(0, m_grid->minimumSize().height() + fontMetrics().height() - m_scroll->viewport()->height());
 }
 
 void View::showEvent(QShowEvent* /*event*/) {

@@ -9,6 +9,7 @@ class QComboBox;
 class QGridLayout;
 class QHBoxLayout;
 class QLabel;
+class QScrollArea;
 
 namespace kvscope {
 
@@ -23,6 +24,8 @@ public:
 
     // Brings the view up to date now.
     void redraw();
+    // How much higher the view would have to be to show all without scrolling.
+    int missingHeight() const;
 
 protected:
     using MakeFigure = std::function<Figure(const Scene&)>;
@@ -45,6 +48,7 @@ private:
     QLabel* m_emptyState;
     QWidget* m_content;
     QHBoxLayout* m_choices;
+    QScrollArea* m_scroll;
     QGridLayout* m_grid;
     QLabel* m_footnote;
     std::vector<std::pair<FigureWidget*, MakeFigure>> m_figures;

@@ -20,6 +20,10 @@ QStringList presetNames() {
 FormatPicker::FormatPicker(const std::vector<std::string>& ticked) : m_list(new QListWidget) {
     m_list->setObjectName("formats");
     m_list->setSpacing(2);
+    // Fusion outlines a tick box in a shade of the window's colour, which is lost on a dark list.
+    QPalette outline;
+    outline.setColor(QPalette::Window, QColor(0xc8, 0xcb, 0xd0));
+    m_list->setPalette(outline);
     m_list->setAccessibleName("Formats to compare");
     m_list->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     for (const std::string& name : ticked) addItem(toQString(name), Qt::Checked);

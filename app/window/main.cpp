@@ -1,4 +1,5 @@
 #include <QApplication>
+#include <QLoggingCategory>
 #include <cstdio>
 
 #include "app/window/main_window.h"
@@ -27,6 +28,8 @@ void requireScreen(const Launch& launch) {
         throw InputError("There is no display for the window. Use 'kvscope-cli compare', or --screenshot DIR.");
     }
     qputenv("QT_QPA_PLATFORM", "offscreen");
+    // That platform warns of each thing that only a real screen can do.
+    QLoggingCategory::setFilterRules("default.warning=false");
 }
 
 void exitWithScreenshots(MainWindow& window, const std::string& folder) {

@@ -10,11 +10,15 @@
 namespace kvscope {
 namespace {
 
-void savePicture(QWidget& widget, const std::filesystem::path& path) {
-    // Layouts settle one level at a time.
-    constexpr int layoutDepth = 6;
+// Layouts settle one level at a time.
+void settleLayouts() {
+    constexpr int layoutDepth = 8;
     for (int level = 0; level < layoutDepth; ++level)
         QCoreApplication::sendPostedEvents(nullptr, QEvent::LayoutRequest);
+}
+
+void savePicture(QWidget& widget, const std::filesystem::path& path) {
+    settleLayouts();
     QBuffer png;
     widget.grab().save(&png, "PNG");
     writeFile(path, png.data().toStdString());
@@ -23,8 +27,11 @@ void savePicture(QWidget& widget, const std::filesystem::path& path) {
 }  // namespace
 
 void saveScreenshots(MainWindow& window, const std::filesystem::path& folder) {
-    window.forEachView(
-        [&](View& view) { savePicture(view, folder / (view.objectName().toLower() + ".png").toStdString()); });
+    window.forEachView([&](View& view) {
+        settleLayouts();
+        window.resize(window.width(), window.height() + view.missingHeight());
+        savePicture(view, folder / (view.objectName().toLower() + ".png").toStdString());
+    });
     savePicture(window, folder / "window.png");
 }
 
