@@ -8,8 +8,9 @@
 namespace kvscope::cpu {
 namespace {
 
-// Up to here, reading the weights once as they lie beats oneDNN, which first repacks them.
-constexpr int mostRowsWithoutRepacking = 8;
+// Up to here, reading the weights once as they lie beats oneDNN, which first repacks and maybe converts them.
+constexpr int mostFewRowsInBf16 = 12;
+constexpr int mostFewRowsInF32 = 24;
 constexpr int mostTileRows = 384;
 // oneDNN's kernels are 64 outputs wide.
 constexpr int outputStep = 64;
@@ -68,8 +69,9 @@ void Projector::project(Projection projection, Rows in, const MappedMatrix& matr
     const int wanted = std::clamp(std::min(evenShare, slabValues / in.width), outputStep, mostTileOutputs);
     const std::vector<Slab> slabs =
         cutIntoSlabs(std::span(matrix.parts).first(gated ? 1 : matrix.parts.size()), wanted / outputStep * outputStep);
-    const bool fewRows = in.count <= mostRowsWithoutRepacking;
-    const Scalar type = fewRows || !m_hasBf16 ? Scalar::F32 : in.type;
+    const bool inBf16 = m_hasBf16 && in.type == Scalar::Bf16;
+    const bool fewRows = in.count <= (inBf16 ? mostFewRowsInBf16 : mostFewRowsInF32);
+    const Scalar type = inBf16 && !fewRows ? Scalar::Bf16 : Scalar::F32;
 
     const auto slabCount = static_cast<int>(slabs.size());
     m_workers.run(slabCount * rowTiles, static_cast<size_t>(out.width) * in.width, [&](int task, Worker& worker) {

@@ -21,7 +21,7 @@ std::byte* Scratch::takeBytes(size_t bytes) {
     return piece.memory.get();
 }
 
-Workers::Workers(int threads) : m_workers(threads > 0 ? threads : omp_get_num_procs()) {
+Workers::Workers(int threads) : m_workers(threads > 0 ? threads : omp_get_max_threads()) {
     for (int index = 0; index < count(); ++index) m_workers[index].index = index;
 }
 

@@ -168,7 +168,7 @@ void BackendSuite::projects() {
     std::mt19937 engine(4);
     bool biased = false;
     for (const auto& [rows, inputs, outputs] :
-         {Shape{1, 64, 48}, {2, 8, 40}, {6, 72, 257}, {7, 100, 50}, {9, 576, 72}, {33, 100, 203}, {401, 40, 136}}) {
+         {Shape{1, 64, 48}, {2, 8, 40}, {6, 72, 257}, {7, 100, 50}, {13, 576, 72}, {33, 100, 203}, {401, 40, 136}}) {
         biased = !biased;
         const Table values = Table::random(rows, inputs, type, engine);
         const TestRows in(backend(), type, values);
