@@ -8,8 +8,8 @@ namespace {
 
 class CaptionPainter {
 public:
-    CaptionPainter(QPainter& painter, QFont font, QPalette palette)
-        : m_painter(painter), m_font(std::move(font)), m_palette(std::move(palette)) {
+    CaptionPainter(QPainter& painter, const QFont& font, const QPalette& palette)
+        : m_painter(painter), m_font(font), m_palette(palette) {
         m_painter.setFont(m_font);
     }
 

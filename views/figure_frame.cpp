@@ -131,7 +131,7 @@ QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics) {
     constexpr int usualColumns = 3;
     const int panelRows = figure.wraps ? (static_cast<int>(figure.panels.size()) + usualColumns - 1) / usualColumns : 0;
     const int lines = std::max({6, static_cast<int>(figure.rows.size()), panelRows * panelLines});
-    return QSize(figure.rows.empty() && !figure.wraps ? 20 : 30, captionLines + lines) * metrics.height();
+    return QSize(figure.rows.empty() && !figure.wraps ? 18 : 25, captionLines + lines) * metrics.height();
 }
 
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {

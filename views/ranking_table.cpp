@@ -47,7 +47,7 @@ RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
     setUniformRowHeights(true);
     setAlternatingRowColors(true);
     setAllColumnsShowFocus(true);
-    setIconSize(QSize(1, 1) * (fontMetrics().height() * 2 / 3));
+    setIconSize(QSize(2, 2) * fontMetrics().height() / 3);
     setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);
     setSortingEnabled(true);
     sortByColumn(0, Qt::AscendingOrder);

@@ -47,19 +47,19 @@ public:
         QStringList labels;
         for (const HeadMetric& each : headMetrics()) labels << toQString(each.label);
         m_metric = addChoice("metric", "Metric", labels);
-        addFigure("headMap", 0, 3, [this](const Scene& scene) { return headMapFigure(scene, metric()); });
+        addFigure("headMap", 0, 3, [this](const Scene& scene) { return headMapFigure(scene, chosenMetric()); });
         addFigure("klByPosition", 0, 2, klFigure);
     }
 
 protected:
     QString footnote(const Scene& scene) const override {
         const QString samples = QString(" The sample is %1 positions a window.").arg(scene.run->start.attentionSamples);
-        return toQString(metric().description) + (m_metric->currentIndex() == 0 ? samples : "") +
+        return toQString(chosenMetric().description) + (m_metric->currentIndex() == 0 ? samples : "") +
                " Beside a row: its heads pooled. KL: the mean, and for the selected format a band up to the largest.";
     }
 
 private:
-    const HeadMetric& metric() const { return headMetrics()[m_metric->currentIndex()]; }
+    const HeadMetric& chosenMetric() const { return headMetrics()[m_metric->currentIndex()]; }
 
     QComboBox* m_metric;
 };

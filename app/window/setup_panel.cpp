@@ -111,7 +111,7 @@ SetupPanel::SetupPanel(const CompareRequest& request) {
     more->setAutoRaise(true);
     more->setArrowType(Qt::RightArrow);
     more->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
-    more->setIconSize(QSize(1, 1) * (fontMetrics().height() * 2 / 3));
+    more->setIconSize(QSize(2, 2) * fontMetrics().height() / 3);
     layout->addWidget(more);
     QWidget* rare = rareOptions(request);
     layout->addWidget(rare);

@@ -186,6 +186,19 @@ private slots:
         QVERIFY2(tooltip.contains("&lt;i&gt;q4") && tooltip.contains("Codes: 12.0 KiB"), qPrintable(tooltip));
     }
 
+    void marksAHeadThatIsNotFinite() {
+        RunResults broken = m_records;
+        broken.stats[Q8][1].heads[0].attentionError.noise = NAN;
+        saveRun(opening("broken.kvs").openPath, broken, TextInRun::LeftOut);
+        Driver user(opening("broken.kvs"));
+        open(user, "Error");
+        const auto maps = plottedMaps(user.find<QWidget>("headMap"));
+        QCOMPARE(maps.size(), LaneCount);
+        const auto& alarms = maps[Q8];
+        QVERIFY(std::isfinite(alarms[1][0]) && std::isnan(alarms[1][1]) && std::isnan(alarms[0][0]));
+        QVERIFY(hoverAt(user.find<QWidget>("headMap"), 0, {1, Q8 - 1 - 0.2}).contains("q8_0: not finite"));
+    }
+
     void opensARunCutAnywhere() {
         const QByteArray whole = contentsOf(m_shop.path("run.kvs"));
         for (qsizetype size = 600; size < whole.size(); size *= 2) {

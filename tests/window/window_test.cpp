@@ -22,10 +22,11 @@ class WindowTest : public QObject {
                              "echo $$ > \"$0.pid\"; echo 'about to run' >&2; exec '" KVSCOPE_CLI "' \"$@\"");
     }
 
+    int workerProcess() const { return contentsOf(m_shop.path("traceable.pid")).trimmed().toInt(); }
+
     void signalWorker(int signal) const {
-        const int process = contentsOf(m_shop.path("traceable.pid")).trimmed().toInt();
-        QVERIFY(process > 1);
-        QCOMPARE(kill(process, signal), 0);
+        QVERIFY(workerProcess() > 1);
+        QCOMPARE(kill(workerProcess(), signal), 0);
     }
 
     static auto errorMaps(Driver& user) { return plottedMaps(user.find<QWidget>("overviewError")); }
@@ -193,6 +194,18 @@ private slots:
         user.pickFile(m_shop.path("closing.kvs"));
         waitUntil([&] { return !user.window().isVisible(); }, "the window to close");
         QVERIFY(!openRun(m_shop.path("closing.kvs").toStdString()).partial());
+    }
+
+    void closingMidRunAsksAndEndsTheWorker() {
+        {
+            Driver user(m_shop.launch(endless), traceableWorker());
+            user.press("run");
+            user.waitForScores();
+            user.shortcut("Ctrl+Q");
+            user.answer(QMessageBox::Discard);
+            waitUntil([&] { return !user.window().isVisible(); }, "the window to close");
+        }
+        QCOMPARE(kill(workerProcess(), 0), -1);
     }
 
     void aSecondRunLeavesTheFirstOnesFiles() {
