@@ -12,7 +12,7 @@ namespace {
 constexpr double tailShare = 0.01;
 constexpr double faintestPercent = 0.01;
 constexpr auto magnitudeLabel = "Magnitude (model units)";
-constexpr auto comes = "Scales come layer by layer as the first window ends.";
+constexpr auto comes = "Scales come layer by layer with the first tokens.";
 
 // The bins that an axis shows, both ends included.
 struct BinSpan {

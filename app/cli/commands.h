@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "app/cli/exit_status.h"
+#include "app/options/exit_status.h"
 #include "engine/jobs/bench.h"
 #include "engine/jobs/generate.h"
 

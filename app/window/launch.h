@@ -3,7 +3,7 @@
 #include <string>
 #include <variant>
 
-#include "app/cli/exit_status.h"
+#include "app/options/exit_status.h"
 #include "engine/records/compare_request.h"
 
 namespace kvscope {

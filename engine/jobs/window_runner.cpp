@@ -105,7 +105,10 @@ void WindowRunner::afterAttention(std::span<const CacheWork> lanes) {
     if (m_pass.length() == m_ctx) {
         const Rows last = reference.queries.slice(m_stepTokens - 1, 1);
         m_backend.copy(m_decodeRows.view(1, last.width).data, last.data, static_cast<size_t>(rowBytes(last)));
-        if (m_window == m_nextReportedWindow) m_inspector.report(reference.layer, m_job);
+    }
+    const bool startsRun = m_window == 0 && reference.firstPosition == 0;
+    if (startsRun || (m_pass.length() == m_ctx && m_window == m_nextReportedWindow)) {
+        m_inspector.report(reference.layer, m_job);
     }
     advance((reference.layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
 }
