@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/row_maps.h"
 #include "kernels/tallies.h"
 
 namespace kvscope {
@@ -40,26 +41,39 @@ struct RotateCall {
     int tokens = 0;                 // row r takes the angles of token r % tokens
 };
 
-// K and V of some tokens, each [tokens, heads * headDim] and of one type, and the slot of each token.
+// K and V of some tokens, each [tokens, heads * headDim] and of one type, and the slot of each token. A side with no
+// rows is passed over, and what the cache holds of it stays.
 struct TokenRows {
     Rows sides[sideCount];
     const int32_t* slots = nullptr;
+
+    KV_PORTABLE int count() const { return greater(sides[Keys].count, sides[Values].count); }
 };
 
-// The queries are `sequences` equal runs of rows. Each row sees its sequence's tokens up to and including its entry
-// of `lastVisible`, and of those at most the last `window`. A row that sees nothing (-1) gives zeros.
+// The queries are `sequences` equal runs of rows. Each row sees its sequence's tokens from its entry of `firstVisible`
+// up to and including its entry of `lastVisible`. Neither falls within a sequence. A row that sees nothing (first above
+// last, which may be -1) gives zeros. Only pages that hold a token from a sequence's lowest first to its highest last
+// are read.
 struct AttentionCall {
     CacheView cache;
     Rows queries;  // [rows, queryHeads * headDim]; F32 queries keep all arithmetic in f32
     Rows output;   // the same shape, of either type
     int queryHeads = 0;
     float scale = 0;
-    int window = 0;  // 0 for no limit
     int sequences = 1;
-    const int32_t* lastVisible = nullptr;  // never falls within a sequence
+    const int32_t* firstVisible = nullptr;
+    const int32_t* lastVisible = nullptr;
     const int32_t* blockTables = nullptr;  // [sequences][tableStride]
     int tableStride = 0;
-    int longestSequence = 0;  // above every lastVisible
+    int mostVisible = 0;  // no row sees more tokens; it only guides how the work is shared out
+    // If set, it gets log2 of each softmax's denominator, [rows][queryHeads]; minus infinity where a row sees nothing.
+    float* logWeights = nullptr;
+};
+
+// Attention over some of the tokens.
+struct AttentionPart {
+    Rows output;  // F32
+    float* logWeights = nullptr;
 };
 
 // Row r of a tallied call is at position firstPosition + r, in bin position / positionsPerBin.
@@ -104,6 +118,19 @@ public:
     // Dequantizes out of the cache, into F32 rows.
     virtual void gather(const CacheView& cache, const TokenRows& tokens) = 0;
     virtual void attend(const AttentionCall& call) = 0;
+    // Attention over the tokens of both parts goes to `out`, which may be `sum.output`, and to `sum.logWeights`.
+    virtual void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) = 0;
+
+    virtual void turn(const TurnCall& call) = 0;
+    // Both are dense F32 rows. It fills `stored` from `original`, or the other way if `restores`.
+    virtual void regroup(const Regrouping& regrouping, Rows original, Rows stored, bool restores) = 0;
+    // The largest magnitude in each head of each row, [rows][heads]; NaN if one of its values is.
+    virtual void findPeaks(Rows rows, int heads, float* peaks) = 0;
+    // Each column's sum in f64, in the order of the rows, divided by their count and rounded to f32.
+    virtual void averageColumns(Rows rows, float* means) = 0;
+    // For ScaleRule::RefittedZero, whose rounds stop by the error of the whole tensor: sets errors[r], for each of
+    // mostRefitRounds rounds, to the sum of the absolute errors that round r measures. The rows are dense F32.
+    virtual void measureRefit(const Quantizer& quantizer, Rows rows, double* errors) = 0;
 
     // F32 logits and scores are [lane][position]; targets are [position]. The vocabulary has candidateCount or more.
     virtual void score(Rows logits, int lanes, const int32_t* targets, TokenScore* scores) = 0;

@@ -112,6 +112,12 @@ struct StoredRow {
 struct CacheView {
     std::byte* pages = nullptr;
     PageLayout layout;
+    // [side][head], or null for ones: a scale that a head's tokens share, on top of any scales of their own.
+    const float* headScales = nullptr;
+
+    KV_PORTABLE float headScale(Side side, int head) const {
+        return headScales == nullptr ? 1 : headScales[side * layout.heads + head];
+    }
 
     KV_PORTABLE StoredRow row(int slot, int head) const {
         const size_t tile = static_cast<size_t>(slot >> layout.tileShift) * layout.heads + head;

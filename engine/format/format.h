@@ -1,34 +1,29 @@
 #pragma once
 
-#include <array>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "kernels/page_layout.h"
+#include "engine/format/axes.h"
 
 namespace kvscope {
 
-struct Preset {
-    std::string name;
-    std::string about;
-    Quantizer quantizer;
-};
-
-// The rows of resources/presets.json.
-std::span<const Preset> presets();
-
-// How a cache stores K and V.
+// A format as the user names it, for any model.
 struct Format {
     std::string name;  // as typed
-    std::array<Quantizer, sideCount> sides;
+    Paging paging;
+
+    // Throws InputError if it names a layer that the model does not have.
+    std::vector<LayerFormat> layers(int count) const;
 };
 
-// A preset's name, or "k=NAME,v=NAME", in any letter case. Throws InputError, with the nearest name, for others.
+// Throws InputError, with the nearest name for an unknown one, and for a combination of axes that makes no sense.
 Format parseFormat(std::string_view typed);
 
-// Throws InputError, with the formats that fit, if a group does not divide the head size.
-PageLayout layoutOf(const Format& format, int heads, int headDim, int pageTokens);
+// The layer with the model's types filled in, and each Hadamard size settled (1 where it is left out). Throws
+// InputError, with what would fit, if a group or a rotation does not divide the head size.
+LayerFormat fitted(const LayerFormat& layer, std::string_view formatName, int headDim, Scalar modelType);
 
 // Scales and offsets included.
 double bitsPerValue(const Quantizer& quantizer, int headDim);

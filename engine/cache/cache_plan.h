@@ -1,0 +1,55 @@
+#pragma once
+
+#include "engine/checkpoint/model_description.h"
+#include "engine/format/format.h"
+
+namespace kvscope {
+
+struct CacheLayer {
+    LayerDescription shape;
+    LayerFormat format;  // fitted
+    PageLayout codes;
+    int rawIndex = -1;  // among the layers that keep raw tokens, if it does
+};
+
+// How a format lays out a model's cache. It needs the config alone.
+struct CacheShape {
+    std::vector<CacheLayer> layers;
+    Paging paging;     // its pageTokens is never 0
+    Scalar modelType;  // of a model in a file; activations are F32 unless it is Bf16
+
+    std::vector<PageLayout> codeLayouts() const;
+    std::vector<PageLayout> rawLayouts() const;  // by CacheLayer::rawIndex
+};
+
+// Throws InputError if the format does not fit the layers. An unpaged format's one page takes `longestSequence`.
+CacheShape shapeCache(const Format& format, std::span<const LayerDescription> layers, Scalar modelType, int pageTokens,
+                      int longestSequence);
+
+// What a cache must have room for.
+struct CacheDemand {
+    int sequences = 1;  // open at once, if they share nothing
+    int longestSequence = 0;
+    int longestPrompt = 0;
+    int stepTokens = 0;  // of one step, over all its sequences
+};
+
+struct CachePlan {
+    CacheShape shape;
+    CacheDemand demand;
+    int codePages = 0;
+    int rawPages = 0;  // the residual, and the tokens that pass through it while a call is under way
+
+    // All that a KvCache allocates for pages and head scales.
+    size_t bytes() const;
+};
+
+CachePlan planCache(CacheShape shape, const CacheDemand& demand);
+
+// The most raw tokens that a sequence of up to this length holds between calls, sinks included.
+int residualTokens(const CacheShape& shape, int length);
+
+// The first tokens of a prompt that must arrive in one step, because a scale or a centre is taken from them.
+int leastFirstStep(const CacheShape& shape, int promptTokens);
+
+}  // namespace kvscope
