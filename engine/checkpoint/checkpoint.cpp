@@ -13,10 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Tables that are computed afresh, and calibrated KV scales, which no weight depends on.
+// Tables that are computed afresh.
 constexpr auto harmlessSuffixes =
-    std::to_array<std::string_view>({"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached",
-                                     ".k_scale", ".v_scale", ".kv_scale", ".q_scale"});
+    std::to_array<std::string_view>({"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
 
 std::vector<SafetensorsFile> openWeightFiles(const fs::path& folder) {
     std::vector<SafetensorsFile> files;
@@ -33,6 +32,12 @@ std::vector<SafetensorsFile> openWeightFiles(const fs::path& folder) {
         files.emplace_back(folder / name);
     }
     return files;
+}
+
+std::vector<float> valuesOf(const HostTensor& tensor) {
+    std::vector<float> values(tensor.size());
+    for (size_t index = 0; index < values.size(); ++index) values[index] = loadScalar(tensor.type, tensor.data, index);
+    return values;
 }
 
 // Hands out each tensor of the files once, and knows which nobody asked for.
@@ -67,11 +72,13 @@ public:
         return tensor;
     }
 
-    std::vector<float> takeVector(const std::string& name, int size) {
-        const HostTensor tensor = take(name, {size});
-        std::vector<float> values(size);
-        for (int index = 0; index < size; ++index) values[index] = loadScalar(tensor.type, tensor.data, index);
-        return values;
+    std::vector<float> takeVector(const std::string& name, int size) { return valuesOf(take(name, {size})); }
+
+    // Of any shape. A zero point may be stored as an integer or an 8-bit float; it comes back without values.
+    std::optional<std::vector<float>> takeScale(const std::string& name) {
+        const auto entry = m_unused.extract(name);
+        if (entry.empty()) return {};
+        return name.ends_with("zero_point") ? std::vector<float>() : valuesOf(entry.mapped()->floats(name));
     }
 
     LinearWeights takeLinear(const std::string& name, int outputs, int inputs, bool hasBias) {
@@ -145,9 +152,11 @@ Checkpoint openCheckpoint(const fs::path& folder, ModelDescription description) 
 
     const std::string root = stock.has("norm.weight") ? "" : "model.";  // a model saved without its head has no prefix
     takeEmbeddings(checkpoint, stock, root + "embed_tokens.weight");
+    const ScaleLookup lookUpScale = [&](const std::string& name) { return stock.takeScale(name); };
     for (const LayerDescription& layer : model.layers) {
         const std::string prefix = fmt::format("{}layers.{}.", root, checkpoint.layers.size());
         checkpoint.layers.push_back(takeLayer(stock, prefix, model, layer));
+        checkpoint.cacheScales.push_back(readGivenScales(lookUpScale, prefix + "self_attn.", layer));
     }
     checkpoint.finalNorm = stock.takeVector(root + "norm.weight", model.hiddenSize);
     stock.refuseLeftovers();

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "engine/checkpoint/given_scales.h"
 #include "engine/checkpoint/model_description.h"
 #include "engine/checkpoint/safetensors.h"
 
@@ -35,6 +36,7 @@ struct Checkpoint {
     HostTensor head;  // the same bytes as the embeddings if they are tied
     std::vector<float> finalNorm;
     std::vector<LayerWeights> layers;
+    std::vector<GivenScales> cacheScales;  // one for each layer
 };
 
 // Throws InputError.

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "engine/checkpoint/quantization_config.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
@@ -48,16 +49,10 @@ constexpr std::array families{
 struct Unimplemented {
     const char* key;
     std::string_view neutral = "null";  // the JSON value at which it changes nothing; null always counts as such
-    std::string_view advice = "Use a model without this option.";
 };
-
-constexpr std::string_view useUnquantized = "Use the model's unquantized checkpoint (bf16, fp16 or f32).";
 
 // Besides transformers' own options, these are the ones that relatives of Llama add while keeping its model_type.
 constexpr auto unimplemented = std::to_array<Unimplemented>({
-    {"quantization_config", "{}", useUnquantized},
-    {"quantization", "{}", useUnquantized},
-    {"compression_config", "{}", useUnquantized},
     {"per_layer_config", "{}"},
     {"is_causal", "true"},
     {"use_bidirectional_attention", "false"},
@@ -104,8 +99,10 @@ const Family& familyOf(const ConfigFields& config) {
 }
 
 void refuseUnimplementedOptions(const ConfigFields& config) {
-    for (const auto& [key, neutral, advice] : unimplemented) {
-        if (config.has(key) && !config.equals(key, neutral)) config.refuseOption(key, advice);
+    refuseQuantizedWeights(config);
+    for (const auto& [key, neutral] : unimplemented) {
+        if (config.has(key) && !config.equals(key, neutral))
+            config.refuseOption(key, "Use a model without this option.");
     }
     for (const char* key : {"hidden_act", "hidden_activation"}) {
         const std::string activation = lowerCase(config.text(key, "silu"));

@@ -4,14 +4,12 @@
 
 #include "engine/checkpoint/families.h"
 #include "engine/checkpoint/rope.h"
+#include "engine/support/wording.h"
+#include "kernels/page_layout.h"
 
 namespace kvscope {
 namespace {
 
-constexpr int mostLayers = 1024;
-constexpr int mostHeads = 1024;
-constexpr int headDimStep = 8;
-constexpr int largestHeadDim = 256;
 constexpr int largestHiddenSize = 1 << 17;
 constexpr int largestIntermediateSize = 1 << 20;
 constexpr int smallestVocabulary = 5;  // the five likeliest tokens are kept for each position
@@ -31,15 +29,15 @@ LayerDescription readHeads(const ConfigFields& config, const Family& family, int
         config.refuseValue(kvKey, fmt::format("a divisor of num_attention_heads ({})", queryHeads));
     }
 
-    const std::string headSizes = fmt::format("a multiple of {} up to {}", headDimStep, largestHeadDim);
-    const int headDim =
-        config.whole("head_dim", headDimStep, largestHeadDim, family.defaultHeadDim.value_or(hiddenSize / queryHeads));
+    const std::string headSizes = fmt::format("a multiple of {} up to {}", headDimMultiple, largestHeadDim);
+    const int headDim = config.whole("head_dim", headDimMultiple, largestHeadDim,
+                                     family.defaultHeadDim.value_or(hiddenSize / queryHeads));
     const bool isDerived = !config.has("head_dim") && !family.defaultHeadDim;
-    if (isDerived && (hiddenSize % (queryHeads * headDimStep) != 0 || headDim > largestHeadDim)) {
+    if (isDerived && (hiddenSize % (queryHeads * headDimMultiple) != 0 || headDim > largestHeadDim)) {
         config.refuseValue("hidden_size",
                            fmt::format("num_attention_heads ({}) times a head size that is {}", queryHeads, headSizes));
     }
-    if (headDim % headDimStep != 0) config.refuseValue("head_dim", headSizes);
+    if (headDim % headDimMultiple != 0) config.refuseValue("head_dim", headSizes);
     return {.queryHeads = queryHeads, .kvHeads = kvHeads, .headDim = headDim};
 }
 
@@ -95,6 +93,12 @@ std::vector<int32_t> readEndTokens(const std::filesystem::path& folder, const Co
     return config.wholes(key);
 }
 
+Scalar readType(const ConfigFields& config) {
+    const std::string name = lowerCase(config.text("dtype", config.text("torch_dtype", "bfloat16")));
+    if (name.ends_with("float32")) return Scalar::F32;
+    return name == "float16" || name == "torch.float16" ? Scalar::F16 : Scalar::Bf16;
+}
+
 }  // namespace
 
 ModelDescription readModelDescription(const std::filesystem::path& folder) {
@@ -112,6 +116,7 @@ ModelDescription readModelDescription(const std::filesystem::path& folder) {
     model.qkvBias = family.qkvBias.isOn(config);
     model.outputBias = family.outputBias.isOn(config);
     model.mlpBias = family.mlpBias.isOn(config);
+    model.type = readType(config);
     model.headNorms = family.headNorms;
     model.endTokens = readEndTokens(folder, config, family);
 

@@ -5,7 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "kernels/rows.h"
+
 namespace kvscope {
+
+constexpr int mostLayers = 1024;
+constexpr int mostHeads = 1024;
 
 struct Rope {
     std::vector<float> inverseFrequencies;  // headDim / 2, with any llama3, linear or YaRN scaling applied
@@ -23,6 +28,7 @@ struct LayerDescription {
 // All that the forward pass needs to know of a model's family and size.
 struct ModelDescription {
     std::string family;
+    Scalar type = Scalar::Bf16;  // as the config names it, which is what engines run it in
     int hiddenSize = 0;
     int intermediateSize = 0;
     int vocabularySize = 0;

@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 class CheckpointTest : public QObject {
     Q_OBJECT
 
+    using Floats = std::vector<float>;
     using Tensors = std::map<std::string, StoredTensor>;
 
     QTemporaryDir m_root;
@@ -41,6 +42,16 @@ class CheckpointTest : public QObject {
         tensors.insert(added.begin(), added.end());
         writeSafetensors(m_folder / "model.safetensors", tensors);
         return openCheckpoint(m_folder, describe("{}"));
+    }
+
+    // Of layer 1, whose names these are.
+    GivenScales scalesOf(const std::map<std::string, std::vector<float>>& scales) const {
+        Tensors tensors;
+        for (const auto& [name, values] : scales) {
+            const auto shape = values.size() == 1 ? std::vector<int64_t>{} : std::vector{std::ssize(values), 1L, 1L};
+            tensors["model.layers.1.self_attn." + name] = {"F32", shape, std::as_bytes(std::span(values))};
+        }
+        return openWith(tensors).cacheScales.at(1);
     }
 
     template <typename Step>
@@ -96,6 +107,10 @@ private slots:
     void refusesByName_data() {
         QTest::addColumn<QString>("changes");
         for (const auto& [named, changes] : std::initializer_list<std::pair<const char*, const char*>>{
+                 {"quantization_config is", R"({"quantization_config": {"quant_method": "fp8"}})"},
+                 {"quant_algo", R"({"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}})"},
+                 {"g.input_activations", R"({"quantization_config": {"quant_method": "compressed-tensors",
+                      "config_groups": {"g": {"targets": ["Linear"], "input_activations": {"num_bits": 8}}}}})"},
                  {"is_causal", R"({"is_causal": false})"},
                  {"sliding_window is 64", R"({"sliding_window": 64})"},
                  {"sliding_window is 0", R"({"model_type": "mistral", "sliding_window": 0})"},
@@ -153,8 +168,69 @@ private slots:
         const StoredTensor vector = m_weights->tensors().at("model.norm.weight");
         const auto openWithExtra = [&](const char* name) { return refusalOf([&] { openWith({{name, vector}}); }); };
         QCOMPARE(openWithExtra("model.layers.0.self_attn.rotary_emb.inv_freq"), "accepted");
-        QCOMPARE(openWithExtra("model.layers.0.self_attn.k_scale"), "accepted");
+        QCOMPARE(openWithExtra("model.layers.0.self_attn.k_zero_point"), "accepted");
+        QCOMPARE(openWithExtra("model.layers.0.self_attn.prob_output_scale"), "accepted");
         QVERIFY(openWithExtra("model.layers.0.self_attn.k_proj.weight_scale").contains("weight_scale"));
+    }
+
+    void readsScalesUnderEachExportersNames() {
+        for (const auto& [keys, values, queries] :
+             {std::array{"k_scale", "v_scale", "q_scale"},
+              {"k_proj.k_scale", "v_proj.v_scale", "q_scale"},
+              {"qkv_proj.k_scale", "qkv_proj.v_scale", "q_scale"},
+              {"k_cache.scale", "v_cache.scale", "q.scale"},
+              {"k_proj.output_scale", "v_proj.output_scale", "q_proj.output_scale"}}) {
+            const GivenScales given = scalesOf({{keys, {2}}, {values, {3}}, {queries, {4}}});
+            QCOMPARE(given.sides, (std::array{Floats{2}, Floats{3}}));
+            QCOMPARE(given.queries, Floats{4});
+            QCOMPARE(given.readByTgi, std::string_view(keys) == "k_scale");
+        }
+    }
+
+    void aLoneScaleServesKeysAndValuesButNotQueries() {
+        for (const std::string name : {"kv_scale", "k_scale"}) {
+            const GivenScales given = scalesOf({{name, {2}}});
+            QCOMPARE(given.sides, (std::array{Floats{2}, Floats{2}}));
+            QVERIFY(given.queries.empty());
+            QCOMPARE(given.readByTgi, name == "kv_scale");
+        }
+    }
+
+    void aKvHeadTakesTheLargestScaleOfItsQueryHeads() {
+        const GivenScales given = scalesOf({{"k_scale", {1, 2}}, {"v_scale", {3, 4}}, {"q_scale", {6, 5, 7, 8}}});
+        QCOMPARE(given.sides, (std::array{Floats{1, 2}, Floats{3, 4}}));
+        QCOMPARE(given.queries, (Floats{6, 8}));
+        QVERIFY(!given.readByTgi);
+    }
+
+    void unusableScalesAreNamedButLeaveTheModelUsable() {
+        for (const Floats& bad : {Floats{0}, Floats{NAN}, Floats{INFINITY}, Floats{1, -1}, Floats{1, 2, 3}}) {
+            const GivenScales given = scalesOf({{"k_scale", bad}, {"v_scale", {1}}});
+            QVERIFY(given.fault.find("layers.1.self_attn.k_scale") != std::string::npos);
+            QVERIFY(given.sides[Keys].empty() && given.sides[Values].empty());
+        }
+        const GivenScales unset = scalesOf({{"k_scale", {-1}}, {"v_scale", {-1}}, {"q_scale", {0}}});
+        QVERIFY(unset.fault.empty() && unset.sides[Keys].empty() && unset.queries.empty() && !unset.readByTgi);
+    }
+
+    void acceptsAQuantizationOfTheCacheAlone() {
+        for (const char* quantization :
+             {R"({"quant_method": "compressed-tensors", "config_groups": {}, "sparsity_config": {},
+                  "kv_cache_scheme": {"num_bits": 8, "type": "float", "strategy": "tensor"}})",
+              R"({"quant_method": "compressed-tensors", "config_groups": {"group_0": {"weights": null,
+                  "targets": ["LlamaAttention"], "input_activations": {"strategy": "attn_head"}}}})",
+              R"({"quant_method": "modelopt", "quant_algo": null, "kv_cache_quant_algo": "FP8"})",
+              R"({"quant_method": "quark", "global_quant_config": {"weight": null},
+                  "layer_quant_config": {"*k_proj": {"output_tensors": {"dtype": "fp8_e4m3"}}}})"}) {
+            QCOMPARE(refusalOf([&] { describe(fmt::format(R"({{"quantization_config": {}}})", quantization)); }),
+                     "accepted");
+        }
+    }
+
+    void readsTheModelsTypeInBothSpellings() {
+        QCOMPARE(describe(R"({"torch_dtype": "float16"})").type, Scalar::F16);
+        QCOMPARE(describe(R"({"dtype": "float32"})").type, Scalar::F32);
+        QCOMPARE(describe(R"({"dtype": "bfloat16"})").type, Scalar::Bf16);
     }
 
     void refusesATensorInTwoShards() {
