@@ -1,16 +1,19 @@
 #pragma once
 
-#include "kernels/quantizer.h"
+#include "kernels/fitted_scales.h"
 
 // Where the bytes of one layer's cache lie.
 //
-// A page is [tile][head]. A tile holds K and V of one head for 16 tokens (fewer if 16 does not divide the page), so
-// attention fetches it with one contiguous copy. Each side of a tile has up to four blocks, each 16-byte aligned:
+// A page is [tile][head]. A tile holds K and V of one head for 16 tokens (fewer if 16 does not divide the page, and
+// one if the page is token-major), so attention fetches it with one contiguous copy. Each side of a tile has up to four
+// blocks, each 16-byte aligned:
 //
-//   codes       [chunk][token][16 bytes]   channels in order from the low bits; of 5-bit codes, the low four bits
-//   fifth bits  [word][token][4 bytes]     bit c of a word belongs to its channel c
-//   scales      [group][token]
+//   codes       [chunk][token][16 bytes]   channels in order from the low bits; of 3- and 5-bit codes, all but the top
+//   bit top bits    [word][token][4 bytes]     bit c of a word belongs to its channel c scales      [group][token]
 //   offsets     [group][token]
+//
+// A chunk of 2- or 3-bit codes holds two blocks of 32 channels, so that it unpacks as 4-bit codes do: nibble n has
+// channel n of the first block in its low two bits, and channel n of the second in its high two.
 //
 // With tokens innermost, eight tokens of a chunk are the 128 contiguous bytes that one tensor-core load wants.
 namespace kvscope {
@@ -20,17 +23,26 @@ constexpr int sideCount = 2;
 
 constexpr int chunkBytes = 16;
 constexpr int fullTileTokens = 16;
-constexpr int channelsPerFifthBitWord = 32;
+constexpr int channelsPerTopBitWord = 32;
 constexpr int headDimMultiple = 8;
 constexpr int largestHeadDim = 256;
 
+KV_PORTABLE constexpr bool hasTopBits(Element element) {
+    return bitsOf(element) % 2 == 1;
+}
+
 // Bits of a code that lie in the codes block.
 KV_PORTABLE constexpr int packedBitsOf(Element element) {
-    return element == Element::Int5 ? 4 : bitsOf(element);
+    return bitsOf(element) / 2 * 2;
 }
 
 KV_PORTABLE constexpr int channelsPerChunk(Element element) {
     return chunkBytes * 8 / packedBitsOf(element);
+}
+
+KV_PORTABLE constexpr int firstBitInChunk(Element element, int channel) {
+    const int place = channel % channelsPerChunk(element);
+    return packedBitsOf(element) == 2 ? place % 32 * 4 + place / 32 * 2 : place * packedBitsOf(element);
 }
 
 struct SideLayout {
@@ -38,7 +50,7 @@ struct SideLayout {
     int chunks = 0;       // of one token
     int groups = 0;       // scales of one token; 0 for a plain cast
     int codesAt = 0;      // byte offsets in the tile
-    int fifthBitsAt = 0;
+    int topBitsAt = 0;
     int scalesAt = 0;
     int offsetsAt = 0;
     int endAt = 0;
@@ -50,15 +62,16 @@ struct PageLayout {
     int headDim = 0;
     int pageTokens = 0;
     int tileShift = 0;  // log2 of a tile's tokens
-    int tileBytes = 0;
+    int tileBytes = 0;  // may be raised by a multiple of chunkBytes, which pads each tile
 
     KV_PORTABLE int tileTokens() const { return 1 << tileShift; }
     KV_PORTABLE size_t pageBytes() const { return static_cast<size_t>(pageTokens >> tileShift) * heads * tileBytes; }
 };
 
 // headDim must be a multiple of headDimMultiple and of each side's group size, and at most largestHeadDim. A group is
-// the whole head or a multiple of 32 channels.
-PageLayout makePageLayout(const Quantizer& keys, const Quantizer& values, int heads, int headDim, int pageTokens);
+// the whole head, 16 channels or a multiple of 32.
+PageLayout makePageLayout(const Quantizer& keys, const Quantizer& values, int heads, int headDim, int pageTokens,
+                          bool tokenMajor = false);
 
 // K or V of one token and head.
 struct StoredRow {
@@ -72,37 +85,44 @@ struct StoredRow {
         return tile + side.codesAt + static_cast<ptrdiff_t>(indexOf(index)) * chunkBytes;
     }
 
-    KV_PORTABLE uint32_t* fifthBits(const SideLayout& side, int word) const {
-        return reinterpret_cast<uint32_t*>(tile + side.fifthBitsAt) + indexOf(word);
+    KV_PORTABLE uint32_t* topBits(const SideLayout& side, int word) const {
+        return reinterpret_cast<uint32_t*>(tile + side.topBitsAt) + indexOf(word);
     }
 
-    KV_PORTABLE GroupScale scale(const SideLayout& side, int group) const {
-        GroupScale stored;
-        const Scalar type = side.quantizer.scaleType;
-        if (side.groups > 0) stored.scale = loadScalar(type, tile + side.scalesAt, indexOf(group));
-        if (side.quantizer.rule == ScaleRule::MinMax) {
-            stored.offset = loadScalar(type, tile + side.offsetsAt, indexOf(group));
-        }
+    // The bytes as they are, which setScale takes back. A plain cast has none.
+    KV_PORTABLE StoredScale storedScale(const SideLayout& side, int group) const {
+        StoredScale stored;
+        const ScaleType type = side.quantizer.scaleType;
+        if (side.groups > 0) stored.scale = loadScaleCode(type, tile + side.scalesAt, indexOf(group));
+        if (storesOffset(side.quantizer.rule))
+            stored.offset = loadScaleCode(type, tile + side.offsetsAt, indexOf(group));
         return stored;
     }
 
-    KV_PORTABLE void setScale(const SideLayout& side, int group, const GroupScale& chosen) const {
-        const Scalar type = side.quantizer.scaleType;
-        if (side.groups > 0) storeScalar(type, tile + side.scalesAt, indexOf(group), chosen.scale);
-        if (side.quantizer.rule == ScaleRule::MinMax) {
-            storeScalar(type, tile + side.offsetsAt, indexOf(group), chosen.offset);
-        }
+    KV_PORTABLE void setScale(const SideLayout& side, int group, const StoredScale& stored) const {
+        const ScaleType type = side.quantizer.scaleType;
+        if (side.groups > 0) storeScaleCode(type, tile + side.scalesAt, indexOf(group), stored.scale);
+        if (storesOffset(side.quantizer.rule))
+            storeScaleCode(type, tile + side.offsetsAt, indexOf(group), stored.offset);
+    }
+
+    KV_PORTABLE GroupScale scale(const SideLayout& side, int group) const {
+        return groupScaleOf(side.quantizer, storedScale(side, group));
+    }
+
+    KV_PORTABLE Decoding decoding(const SideLayout& side, int group, float headScale) const {
+        return decodingOf(side.quantizer, storedScale(side, group), headScale);
     }
 
     template <Element E>
     KV_PORTABLE uint32_t code(const SideLayout& side, int channel) const {
         constexpr int bits = packedBitsOf(E);
         const auto* words = reinterpret_cast<const uint32_t*>(chunk(side, channel / channelsPerChunk(E)));
-        const int firstBit = channel % channelsPerChunk(E) * bits;
+        const int firstBit = firstBitInChunk(E, channel);
         uint32_t code = (words[firstBit / 32] >> (firstBit % 32)) & (~0U >> (32 - bits));
-        if constexpr (E == Element::Int5) {
-            const uint32_t word = *fifthBits(side, channel / channelsPerFifthBitWord);
-            code |= ((word >> (channel % channelsPerFifthBitWord)) & 1U) << 4;
+        if constexpr (hasTopBits(E)) {
+            const uint32_t word = *topBits(side, channel / channelsPerTopBitWord);
+            code |= ((word >> (channel % channelsPerTopBitWord)) & 1U) << bits;
         }
         return code;
     }

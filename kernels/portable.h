@@ -13,6 +13,15 @@
 #define KV_PORTABLE __attribute__((always_inline)) inline
 #endif
 
+// Before a short loop of fixed length, which must be gone for the loop around it to vectorize.
+#ifdef __CUDA_ARCH__
+#define KV_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define KV_UNROLL
+#else
+#define KV_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace kvscope {
 
 template <typename To, typename From>

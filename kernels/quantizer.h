@@ -4,34 +4,65 @@
 
 #include "kernels/rows.h"
 
-// How one side (K or V) of a cache turns values into codes and back. Both back ends compile these functions without
-// contraction of a * b + c, and so store the same bytes.
+// How one side (K or V) of a cache turns values into codes and back. The arithmetic is in stored_scale.h, codes.h,
+// scale_rules.h and fitted_scales.h. Both back ends compile it without contraction of a * b + c and with no library
+// function that is not exactly rounded, and so store the same bytes.
 namespace kvscope {
 
-enum class Element : uint8_t { F32, F16, Bf16, E4m3, E5m2, Int8, Int5, Int4 };
+// A table's code indexes Quantizer::levels.
+enum class Element : uint8_t { F32, F16, Bf16, E4m3, E5m2, Int8, Int5, Int4, Int3, Int2, Table4, Table3 };
 
 enum class ScaleRule : uint8_t {
     None,           // a plain cast
-    AbsMax,         // the largest magnitude maps to the largest positive code
-    SignedExtreme,  // the first value of largest magnitude maps to the lowest code, so the scale may be negative
-    MinMax,         // the range maps to all codes, and the minimum is stored as an offset
+    AbsMax,         // the largest magnitude maps to the largest positive level
+    SignedExtreme,  // the first value of largest magnitude maps to the lowest level, so the scale may be negative
+    PowerOfTwo,     // AbsMax, rounded up to a power of two
+
+    // For integers only.
+    MinMax,        // the range maps to all codes, and the minimum is stored as an offset
+    IntegerZero,   // MinMax's scale; the code of zero (at most 15) replaces the stored scale's four lowest bits
+    SnappedEdge,   // MinMax from the end of larger magnitude, with the scale stretched to put zero on the grid
+    RefittedZero,  // MinMax, with a fractional code of zero that is refitted refitRounds times
+
+    // For tables only.
+    RefittedScale,  // codes as by SignedExtreme; the stored scale is their least-squares fit, weighted by x^2
+    Norm,           // the scale is the L2 norm, so the levels are those of a unit vector's channels
+    CorrectedNorm,  // codes as by Norm; the stored scale gives the decoded group the norm of the original
 };
 
-// For integer elements. The variants differ only at and beside ties, where engines differ too.
+// For integers. All but the last differ only at and beside ties, where engines differ too. A table takes the nearest
+// level, and at a tie the even code if this is HalfEven, or else the higher one. Floats always round HalfEven.
 enum class Rounding : uint8_t {
     HalfAway,        // exactly, as roundf does
     AddHalfAway,     // add 0.5 with the value's sign, then truncate
     AddHalfUp,       // add the zero code and 0.5, then truncate
     FusedAddHalfUp,  // the same in one fmaf with the product
+    HalfEven,
+    Truncate,
 };
+
+// Codes are made with the scale as chosen in f32, but with an 8-bit scale as it is stored. E8m0 is an exponent alone.
+enum class ScaleType : uint8_t { F32, F16, Bf16, E4m3, E8m0 };
+
+constexpr int mostLevels = 16;
+constexpr int mostRefitRounds = 20;
 
 struct Quantizer {
     Element element = Element::Bf16;
     ScaleRule rule = ScaleRule::None;
     Rounding rounding = Rounding::HalfAway;
-    Scalar scaleType = Scalar::F32;
-    int groupSize = 0;  // channels of one token that share a scale; 0 stands for the whole head
+    ScaleType scaleType = ScaleType::F32;
+    int groupSize = 0;  // channels of one token that share a scale: 16, a multiple of 32, or 0 for the whole head
     float scaleFloor = 0;
+    // Every step's result is rounded to this type. SnappedEdge and RefittedZero only decode in it, and encode in f32.
+    Scalar arithmetic = Scalar::F32;
+    bool divides = false;          // by the scale, where others multiply by its reciprocal
+    bool overflows = false;        // an 8-bit float becomes infinite or NaN, where others saturate
+    bool spreadsNan = false;       // a NaN makes its group's scale NaN, as in PyTorch, where others pass it over
+    bool highestFromZero = false;  // a group's maximum counts as at least zero
+    int refitRounds = mostRefitRounds;
+    // Rising. Or the first half rises from zero and the second is its negative, which makes a code's top bit its sign.
+    float levels[mostLevels] = {};
 
     bool operator==(const Quantizer&) const = default;
 };
@@ -46,20 +77,68 @@ KV_PORTABLE constexpr int bitsOf(Element element) {
     case Element::Int5:
         return 5;
     case Element::Int4:
+    case Element::Table4:
         return 4;
+    case Element::Int3:
+    case Element::Table3:
+        return 3;
+    case Element::Int2:
+        return 2;
     default:
         return 8;
     }
 }
 
-// The offset included.
-KV_PORTABLE constexpr int scaleBytesPerGroup(const Quantizer& quantizer) {
-    if (quantizer.rule == ScaleRule::None) return 0;
-    return bytesOf(quantizer.scaleType) * (quantizer.rule == ScaleRule::MinMax ? 2 : 1);
+KV_PORTABLE constexpr bool isFloat(Element element) {
+    return element < Element::Int8;
+}
+
+KV_PORTABLE constexpr bool isTable(Element element) {
+    return element >= Element::Table4;
 }
 
 KV_PORTABLE constexpr bool isInteger(Element element) {
-    return element >= Element::Int8;
+    return !isFloat(element) && !isTable(element);
+}
+
+KV_PORTABLE constexpr int bytesOf(ScaleType type) {
+    if (type == ScaleType::F32) return 4;
+    return type == ScaleType::F16 || type == ScaleType::Bf16 ? 2 : 1;
+}
+
+KV_PORTABLE constexpr ScaleType scaleTypeOf(Scalar type) {
+    if (type == Scalar::F32) return ScaleType::F32;
+    return type == Scalar::F16 ? ScaleType::F16 : ScaleType::Bf16;
+}
+
+// Whether a second number is stored beside each scale.
+KV_PORTABLE constexpr bool storesOffset(ScaleRule rule) {
+    return rule == ScaleRule::MinMax || rule == ScaleRule::SnappedEdge || rule == ScaleRule::RefittedZero;
+}
+
+// Whether GroupScale::offset can be other than zero.
+KV_PORTABLE constexpr bool hasOffset(ScaleRule rule) {
+    return storesOffset(rule) || rule == ScaleRule::IntegerZero;
+}
+
+KV_PORTABLE constexpr bool hasOffset(const Quantizer& quantizer) {
+    return hasOffset(quantizer.rule);
+}
+
+// Whether a group's range is too little to choose its scale from.
+KV_PORTABLE constexpr bool needsAllValues(const Quantizer& quantizer) {
+    return quantizer.rule >= ScaleRule::RefittedZero;
+}
+
+// The offset included.
+KV_PORTABLE constexpr int scaleBytesPerGroup(const Quantizer& quantizer) {
+    if (quantizer.rule == ScaleRule::None) return 0;
+    return bytesOf(quantizer.scaleType) * (storesOffset(quantizer.rule) ? 2 : 1);
+}
+
+// Integer codes are stored unsigned: their level is code - zeroCode.
+KV_PORTABLE constexpr int zeroCode(Element element, ScaleRule rule) {
+    return isInteger(element) && !hasOffset(rule) ? 1 << (bitsOf(element) - 1) : 0;
 }
 
 template <Element E>
@@ -97,101 +176,15 @@ KV_PORTABLE void withElement(Element element, const Visitor& visit) {
         return visit(ElementTag<Element::Int5>{});
     case Element::Int4:
         return visit(ElementTag<Element::Int4>{});
+    case Element::Int3:
+        return visit(ElementTag<Element::Int3>{});
+    case Element::Int2:
+        return visit(ElementTag<Element::Int2>{});
+    case Element::Table4:
+        return visit(ElementTag<Element::Table4>{});
+    case Element::Table3:
+        return visit(ElementTag<Element::Table3>{});
     }
-}
-
-// Integer codes are stored unsigned: value = (code - zeroCode) * scale + offset.
-KV_PORTABLE constexpr int zeroCode(Element element, ScaleRule rule) {
-    return isInteger(element) && rule != ScaleRule::MinMax ? 1 << (bitsOf(element) - 1) : 0;
-}
-
-// The largest value of the element at scale 1, without an offset.
-template <Element E>
-KV_PORTABLE float largestLevel(ScaleRule rule) {
-    if constexpr (isInteger(E)) {
-        return static_cast<float>((1 << bitsOf(E)) - 1 - zeroCode(E, rule));
-    } else {
-        return FloatOf<E>::largest();
-    }
-}
-
-// What a scale rule needs to know of a group. NaNs are passed over.
-struct GroupRange {
-    float lowest = INFINITY;
-    float highest = -INFINITY;
-    float extreme = 0;  // the first value of largest magnitude
-
-    KV_PORTABLE void add(float x) { append({x, x, x}); }
-
-    KV_PORTABLE void append(const GroupRange& later) {
-        lowest = lesser(lowest, later.lowest);
-        highest = greater(highest, later.highest);
-        extreme = fabsf(later.extreme) > fabsf(extreme) ? later.extreme : extreme;
-    }
-};
-
-// Codes are made with the f32 values from chooseScale and read with these values as scaleType holds them.
-struct GroupScale {
-    float scale = 1;
-    float offset = -0.0F;  // adding it changes nothing, not even the sign of a zero
-
-    KV_PORTABLE float reciprocal() const { return scale == 0 ? 0 : 1 / scale; }
-};
-
-template <Element E>
-KV_PORTABLE GroupScale chooseScale(const Quantizer& quantizer, const GroupRange& range) {
-    const float largest = largestLevel<E>(quantizer.rule);
-    switch (quantizer.rule) {
-    case ScaleRule::AbsMax:
-        return {greater(quantizer.scaleFloor, fabsf(range.extreme) / largest)};
-    case ScaleRule::SignedExtreme:
-        return {range.extreme / -(largest + 1)};
-    case ScaleRule::MinMax: {
-        // Adding zero drops the sign of a zero, which would depend on the order of the reduction.
-        const float lowest = range.lowest + 0.0F;
-        return {greater(quantizer.scaleFloor, (range.highest - lowest) / largest), lowest};
-    }
-    default:
-        return {};
-    }
-}
-
-template <Element E>
-KV_PORTABLE uint32_t encode(const Quantizer& quantizer, float x, float offset, float reciprocal) {
-    if constexpr (isInteger(E)) {
-        const auto zero = static_cast<float>(zeroCode(E, quantizer.rule));
-        const float shifted = x - offset;
-        const float scaled = shifted * reciprocal;
-        float code = 0;
-        if (quantizer.rounding == Rounding::FusedAddHalfUp) {
-            code = fmaf(shifted, reciprocal, zero + 0.5F);
-        } else if (quantizer.rounding == Rounding::AddHalfUp) {
-            code = scaled + (zero + 0.5F);
-        } else {
-            // The float below 0.5 cannot carry a sum over a tie, which makes the rounding exact.
-            const float half = quantizer.rounding == Rounding::HalfAway ? 0.49999997F : 0.5F;
-            code = truncf(scaled + copysignf(half, scaled)) + zero;
-        }
-        code = std::isnan(code) ? zero : code;
-        return static_cast<int32_t>(lesser(greater(0.0F, code), static_cast<float>((1 << bitsOf(E)) - 1)));
-    } else {
-        return FloatOf<E>::encode(x * reciprocal);
-    }
-}
-
-// The code's value at scale 1.
-template <Element E>
-KV_PORTABLE float levelOf(ScaleRule rule, uint32_t code) {
-    if constexpr (isInteger(E)) {
-        return static_cast<float>(static_cast<int32_t>(code) - zeroCode(E, rule));
-    } else {
-        return FloatOf<E>::decode(code);
-    }
-}
-
-template <Element E>
-KV_PORTABLE float decode(ScaleRule rule, uint32_t code, const GroupScale& stored) {
-    return levelOf<E>(rule, code) * stored.scale + stored.offset;
 }
 
 }  // namespace kvscope

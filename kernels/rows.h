@@ -4,7 +4,7 @@
 
 namespace kvscope {
 
-// The float types of weights, activations and stored scales.
+// The float types of weights and activations.
 enum class Scalar : uint8_t { F32, F16, Bf16 };
 
 KV_PORTABLE constexpr int bytesOf(Scalar type) {
@@ -24,6 +24,11 @@ KV_PORTABLE void storeScalar(Scalar type, void* data, size_t index, float value)
         const uint32_t code = type == Scalar::F16 ? Half::encode(value) : BrainFloat::encode(value);
         static_cast<uint16_t*>(data)[index] = static_cast<uint16_t>(code);
     }
+}
+
+KV_PORTABLE float roundTo(Scalar type, float x) {
+    if (type == Scalar::F32) return x;
+    return type == Scalar::F16 ? Half::decode(Half::encode(x)) : BrainFloat::decode(BrainFloat::encode(x));
 }
 
 // A view of activations in a back end's memory, one row a token. They are F32 or Bf16.

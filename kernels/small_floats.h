@@ -22,15 +22,16 @@ struct SmallFloat {
 
     KV_PORTABLE static float largest() { return bitCast<float>((LargestCode << droppedBits) + rebias); }
 
-    KV_PORTABLE static uint32_t encode(float x) {
+    KV_PORTABLE static uint32_t encode(float x, bool saturates = Saturates) {
         const uint32_t bits = bitCast<uint32_t>(x) & f32Magnitude;
         const uint32_t odd = (bits >> droppedBits) & 1U;
         const uint32_t normal = (bits - rebias + (1U << (droppedBits - 1)) - 1 + odd) >> droppedBits;
         const float anchored = bitCast<float>(bits) + bitCast<float>(subnormalAnchorBits);
         const uint32_t subnormal = bitCast<uint32_t>(anchored) - subnormalAnchorBits;
-        const uint32_t overflowCode = Saturates ? LargestCode : LargestCode + 1;
+        const uint32_t overflowCode = saturates ? LargestCode : LargestCode + 1;
         const uint32_t magnitude = lesser(bits < smallestNormalBits ? subnormal : normal, overflowCode);
-        return bits > f32Infinity ? nanCode : magnitude | (bitCast<uint32_t>(x) >> 31 << signShift);
+        const bool isNan = (bits > f32Infinity) | (!HasInfinity & (magnitude == nanCode));
+        return isNan ? nanCode : magnitude | (bitCast<uint32_t>(x) >> 31 << signShift);
     }
 
     KV_PORTABLE static float decode(uint32_t code) {
@@ -67,6 +68,19 @@ struct Single {
     }
 
     KV_PORTABLE static float decode(uint32_t code) { return bitCast<float>(code); }
+};
+
+// A magnitude's exponent alone, rounded up. Code 0 is zero.
+struct E8m0 {
+    static constexpr uint32_t nanCode = 0xff;
+
+    KV_PORTABLE static uint32_t encode(float x) {
+        return lesser(((bitCast<uint32_t>(x) & f32Magnitude) + 0x7fffffU) >> 23, nanCode);
+    }
+
+    KV_PORTABLE static float decode(uint32_t code) {
+        return bitCast<float>(code == nanCode ? f32Magnitude : code << 23);
+    }
 };
 
 }  // namespace kvscope

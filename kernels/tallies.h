@@ -70,15 +70,25 @@ struct Fate {
 };
 
 template <Element E>
-KV_PORTABLE Fate fateOf(ScaleRule rule, float original, uint32_t code, const GroupScale& stored) {
-    const float decoded = decode<E>(rule, code, stored);
+KV_PORTABLE Fate fateOf(const Quantizer& quantizer, float original, uint32_t code, const Decoding& decoding) {
+    const float decoded = decode<E>(quantizer, code, decoding);
+    const float step = fabsf(decoding.scale * decoding.headScale);
+    // Rounding the stored offset and scale to 16 bits moves the ends a little, which is not clipping.
+    const bool coarse = (quantizer.scaleType == ScaleType::Bf16) | (quantizer.arithmetic == Scalar::Bf16);
+    const float slack = (coarse ? 0x1p-6F : 0x1p-10F) * (fabsf(original) + fabsf(decoding.offset * decoding.headScale));
     bool saturated = false;
     if constexpr (isInteger(E)) {
-        const bool atAnEnd = (code == 0) | (code == (1U << bitsOf(E)) - 1);
-        // Rounding the stored offset and scale to 16 bits moves the ends a little, which is not clipping.
-        saturated = atAnEnd & (fabsf(original - decoded) > 0.5F * fabsf(stored.scale) + 0x1p-10F * fabsf(original));
+        const bool atAnEnd = (code == 0) | (code == topCode<E>);
+        saturated = atAnEnd & (fabsf(original - decoded) > 0.5F * step + slack);
+    } else if constexpr (isTable(E)) {
+        const float level = levelOf<E>(quantizer, code);
+        const float* levels = quantizer.levels;
+        const uint32_t top = largestTableCode<E>(quantizer);
+        const bool atAnEnd = (level == levels[top]) | (level == lowestLevel<E>(quantizer));
+        const float lastGap = greater(levels[top] - levels[top - 1], levels[1] - levels[0]);
+        saturated = atAnEnd & (fabsf(original) - fabsf(decoded) > 0.5F * lastGap * step + slack);
     } else {
-        saturated = fabsf(original) * (1 - 0x1p-20F) > FloatOf<E>::largest() * stored.scale;
+        saturated = fabsf(original) * (1 - 0x1p-20F) > FloatOf<E>::largest() * step;
     }
     return {saturated, ((original != 0) & (decoded == 0)) != 0, !isFinite(original - decoded)};
 }
