@@ -5,11 +5,21 @@
 
 namespace kvscope {
 
+constexpr int rawPageTokens = fullTileTokens;
+// A centre is the mean of the first call's tokens, up to this many.
+constexpr int centredTokens = 256;
+
+// Pages of unquantized tokens.
+PageLayout rawLayout(Scalar type, int heads, int headDim);
+
 struct CacheLayer {
     LayerDescription shape;
     LayerFormat format;  // fitted
     PageLayout codes;
     int rawIndex = -1;  // among the layers that keep raw tokens, if it does
+
+    int headScaleCount() const;
+    int centreCount() const { return format.sides[Keys].centred ? shape.kvHeads * shape.headDim : 0; }
 };
 
 // How a format lays out a model's cache. It needs the config alone.
@@ -20,6 +30,8 @@ struct CacheShape {
 
     std::vector<PageLayout> codeLayouts() const;
     std::vector<PageLayout> rawLayouts() const;  // by CacheLayer::rawIndex
+    size_t sharedScaleBytes() const;  // head scales and centres, which end the pool of codes
+    CacheShape only(int layer) const;
 };
 
 // Throws InputError if the format does not fit the layers. An unpaged format's one page takes `longestSequence`.

@@ -1,0 +1,137 @@
+#include "engine/cache/cache_plan.h"
+
+#include <algorithm>
+
+#include "engine/cache/paged_cache.h"
+
+namespace kvscope {
+namespace {
+
+bool readsOwnCallRaw(const LayerFormat& format) {
+    return format.rawCalls != RawCalls::None ||
+           std::ranges::any_of(format.sides, [](const SideFormat& side) { return side.timing != Timing{}; });
+}
+
+void padToLargestPage(std::vector<CacheLayer>& layers) {
+    size_t largest = 0;
+    for (const CacheLayer& layer : layers) largest = std::max(largest, layer.codes.pageBytes());
+    for (CacheLayer& layer : layers) {
+        PageLayout& codes = layer.codes;
+        if (largest % codes.pageBytes() == 0) continue;
+        const size_t tiles = codes.pageBytes() / codes.tileBytes;
+        codes.tileBytes = roundUp(static_cast<int>(divideUp(largest, tiles)), chunkBytes);
+    }
+}
+
+int residualOf(const Timing& timing, int length) {
+    if (timing.moment == Moment::PrefixStore) return length;
+    return timing.moment == Moment::Sliding ? timing.tokens : std::max(0, timing.tokens - 1);
+}
+
+int firstCallTokens(const CacheShape& shape, int promptTokens) {
+    return shape.paging.promptChunk > 0 ? std::min(promptTokens, shape.paging.promptChunk) : promptTokens;
+}
+
+}  // namespace
+
+PageLayout rawLayout(Scalar type, int heads, int headDim) {
+    Quantizer cast;
+    cast.element = type == Scalar::F32 ? Element::F32 : type == Scalar::F16 ? Element::F16 : Element::Bf16;
+    return makePageLayout(cast, cast, heads, headDim, rawPageTokens);
+}
+
+int CacheLayer::headScaleCount() const {
+    const auto hasScale = [](const SideFormat& side) { return side.headScale.source != ScaleSource::None; };
+    return sideCount * ((std::ranges::any_of(format.sides, hasScale) ? shape.kvHeads : 0) +
+                        (format.queries && hasScale(*format.queries) ? shape.queryHeads : 0));
+}
+
+std::vector<PageLayout> CacheShape::codeLayouts() const {
+    std::vector<PageLayout> layouts;
+    std::ranges::transform(layers, std::back_inserter(layouts), &CacheLayer::codes);
+    return layouts;
+}
+
+std::vector<PageLayout> CacheShape::rawLayouts() const {
+    std::vector<PageLayout> layouts;
+    for (const CacheLayer& layer : layers) {
+        if (layer.rawIndex >= 0) layouts.push_back(rawLayout(modelType, layer.shape.kvHeads, layer.shape.headDim));
+    }
+    return layouts;
+}
+
+size_t CacheShape::sharedScaleBytes() const {
+    size_t floats = 0;
+    for (const CacheLayer& layer : layers) floats += layer.headScaleCount() + layer.centreCount();
+    return floats * sizeof(float);
+}
+
+CacheShape CacheShape::only(int layer) const {
+    CacheShape one{{layers[layer]}, paging, modelType};
+    one.layers.front().rawIndex = std::min(layers[layer].rawIndex, 0);
+    return one;
+}
+
+CacheShape shapeCache(const Format& format, std::span<const LayerDescription> layers, Scalar modelType, int pageTokens,
+                      int longestSequence) {
+    CacheShape shape{{}, format.paging, modelType};
+    Paging& paging = shape.paging;
+    if (paging.pageTokens == 0) paging.pageTokens = pageTokens;
+    if (paging.unpaged) paging.pageTokens = roundUp(std::max(1, longestSequence), fullTileTokens);
+
+    const std::vector<LayerFormat> formats = format.layers(static_cast<int>(layers.size()));
+    int rawLayers = 0;
+    for (const LayerDescription& each : layers) {
+        const LayerFormat own = fitted(formats[shape.layers.size()], format.name, each.headDim, modelType);
+        const PageLayout codes = makePageLayout(own.sides[Keys].quantizer, own.sides[Values].quantizer, each.kvHeads,
+                                                each.headDim, paging.pageTokens, paging.tokenMajor);
+        shape.layers.push_back({each, own, codes, own.sinks > 0 || readsOwnCallRaw(own) ? rawLayers++ : -1});
+    }
+    if (paging.unified) padToLargestPage(shape.layers);
+    return shape;
+}
+
+size_t CachePlan::bytes() const {
+    return pageBytesOf(shape.codeLayouts()) * codePages + shape.sharedScaleBytes() +
+           pageBytesOf(shape.rawLayouts()) * rawPages;
+}
+
+CachePlan planCache(CacheShape shape, const CacheDemand& demand) {
+    CachePlan plan{.shape = std::move(shape), .demand = demand};
+    plan.codePages = demand.sequences * divideUp(demand.longestSequence, plan.shape.paging.pageTokens);
+    if (plan.shape.rawLayouts().empty()) return plan;
+
+    const bool holdsCalls = std::ranges::any_of(plan.shape.layers, readsOwnCallRaw, &CacheLayer::format);
+    const int held = residualTokens(plan.shape, demand.longestSequence) +
+                     (holdsCalls ? firstCallTokens(plan.shape, demand.longestPrompt) : 0);
+    // The sinks end inside a page, and the other raw tokens start and end inside one.
+    const int64_t pages = int64_t{demand.sequences} * (held / rawPageTokens + 3) + divideUp(demand.stepTokens, rawPageTokens);
+    plan.rawPages = static_cast<int>(
+        std::min(pages, int64_t{demand.sequences} * divideUp(demand.longestSequence, rawPageTokens)));
+    return plan;
+}
+
+int residualTokens(const CacheShape& shape, int length) {
+    int sinks = 0;
+    int recent = 0;
+    for (const CacheLayer& layer : shape.layers) {
+        sinks = std::max(sinks, layer.format.sinks);
+        for (const SideFormat& side : layer.format.sides) recent = std::max(recent, residualOf(side.timing, length));
+    }
+    return static_cast<int>(std::min<int64_t>(length, int64_t{sinks} + recent));
+}
+
+int leastFirstStep(const CacheShape& shape, int promptTokens) {
+    const int call = firstCallTokens(shape, promptTokens);
+    int least = 0;
+    for (const CacheLayer& layer : shape.layers) {
+        const LayerFormat& format = layer.format;
+        const bool scalesFollow = format.sides[Keys].headScale.followsData() || format.sides[Values].headScale.followsData();
+        if (scalesFollow && format.rawCalls == RawCalls::None) least = call;
+        if (format.queries && format.queries->headScale.followsData()) least = call;
+        if (format.sides[Keys].centred) least = std::max(least, std::min(call, centredTokens));
+    }
+    return least;
+}
+
+}  // namespace kvscope

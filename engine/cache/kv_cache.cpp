@@ -1,0 +1,217 @@
+#include "engine/cache/kv_cache.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "engine/cache/layer_attention.h"
+
+namespace kvscope {
+
+KvCache::KvCache(Backend& backend, CachePlan plan, Workspace& workspace, std::span<const GivenScales> scales)
+    : m_backend(backend),
+      m_plan(std::move(plan)),
+      m_codes(backend, m_plan.shape.codeLayouts(), m_plan.shape.paging.pageTokens, m_plan.codePages,
+              m_plan.shape.sharedScaleBytes()),
+      m_raw(backend, m_plan.shape.rawLayouts(), rawPageTokens, m_plan.rawPages) {
+    auto* scaleRoom = reinterpret_cast<float*>(m_codes.tail());
+    for (const CacheLayer& layer : m_plan.shape.layers) {
+        m_layers.emplace_back(backend, workspace, layer, m_plan.shape.modelType, m_codes,
+                              static_cast<int>(m_layers.size()), m_raw, scaleRoom);
+        scaleRoom += layer.headScaleCount() + layer.centreCount();
+    }
+    reset(scales);
+}
+
+// The two pools open, fork and release in step, so a sequence has one number.
+Sequence KvCache::open() {
+    m_raw.open();
+    const Sequence sequence = m_codes.open();
+    m_sequences[sequence].layers.resize(m_layers.size());
+    return sequence;
+}
+
+Sequence KvCache::fork(Sequence parent) {
+    const State& state = m_sequences.at(parent);
+    m_raw.fork(parent);
+    const Sequence child = m_codes.fork(parent);
+    m_sequences[child] = state;
+    if (!m_plan.shape.paging.unpaged) return child;
+    try {
+        m_codes.claim(std::array{PagedCache::Claim{child, {0, m_codes.length(child)}}});
+    } catch (const CacheFull&) {
+        release(child);
+        throw;
+    }
+    return child;
+}
+
+void KvCache::release(Sequence sequence) {
+    m_codes.release(sequence);
+    m_raw.release(sequence);
+    m_sequences.erase(sequence);
+}
+
+void KvCache::trim(Sequence sequence, int length) {
+    State& state = m_sequences.at(sequence);
+    if (length >= state.length) return;
+    // A group of tokens that the cut passes through becomes raw again.
+    const auto keptCodes = [&](size_t layer, Side side) {
+        const CacheLayer& each = m_plan.shape.layers[layer];
+        const int unit = each.format.sides[side].grouping == Grouping::Tokens ? each.codes.sides[side].quantizer.groupSize : 1;
+        return std::min(state.layers[layer][side].tokens, length / unit * unit);
+    };
+    const auto uncoded = [&](size_t layer, Side side) {
+        return Range{std::max(keptCodes(layer, side), m_plan.shape.layers[layer].format.sinks),
+                     std::min(state.layers[layer][side].tokens, length)};
+    };
+    PagedCache::Claim raw{sequence, {length, length}};
+    for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        for (const Side side : {Keys, Values}) {
+            if (uncoded(layer, side).size() > 0) raw.tokens.begin = std::min(raw.tokens.begin, uncoded(layer, side).begin);
+        }
+    }
+    m_raw.claim({&raw, 1});
+
+    int codesInUse = 0;
+    for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        for (const Side side : {Keys, Values}) {
+            m_layers[layer].uncode(side, heldIn(static_cast<int>(layer), sequence), uncoded(layer, side));
+            Coded& coded = state.layers[layer][side];
+            coded.tokens = keptCodes(layer, side);
+            const bool strided = m_plan.shape.layers[layer].format.sides[side].grouping == Grouping::Strided;
+            if (!strided || coded.tokens == 0) coded.extent = coded.tokens;
+            codesInUse = std::max(codesInUse, coded.extent);
+        }
+    }
+    m_codes.trim(sequence, codesInUse);
+    m_raw.trim(sequence, length);
+    state.length = state.callBegin = length;
+    dropSpentRawPages(sequence);
+}
+
+void KvCache::reset(std::span<const GivenScales> scales) {
+    m_given = scales;
+    while (!m_sequences.empty()) release(m_sequences.rbegin()->first);
+    for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        m_layers[layer].scales().reset(scales.empty() ? GivenScales{} : scales[layer]);
+    }
+}
+
+void KvCache::storeAsPrefix(Sequence sequence, CacheObserver& observer) {
+    const int end = length(sequence);
+    const std::array pieces{Piece{.tokens = {end, end}, .callBegin = end, .storesPrefix = true}};
+    m_codes.claim(std::array{codesWrittenBy(sequence, pieces)});
+    for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
+        const Held held = heldIn(layer, sequence);
+        for (const Epoch& epoch : scheduleLayer(m_plan.shape.layers[layer].format, pieces, *held.coded, {}).epochs) {
+            m_layers[layer].apply(epoch.writes, held, {}, observer);
+        }
+    }
+    dropSpentRawPages(sequence);
+}
+
+size_t KvCache::bytesHeldBy(std::span<const Sequence> sequences) const {
+    return m_codes.bytesHeldBy(sequences) + m_raw.bytesHeldBy(sequences);
+}
+
+PoolUse KvCache::use() const {
+    PoolUse use = m_codes.use();
+    use.scaleBytes += static_cast<int64_t>(m_plan.shape.sharedScaleBytes());
+    use.residualBytes = static_cast<int64_t>(m_raw.pageBytes()) * m_plan.rawPages - m_raw.use().freeBytes;
+    for (const auto& [sequence, state] : m_sequences) use.tokens += state.length - m_codes.length(sequence);
+    return use;
+}
+
+void KvCache::beginStep(std::span<const Feed> feeds) {
+    std::vector<Stepping> step;
+    std::vector<PagedCache::Claim> codes;
+    std::vector<PagedCache::Claim> raw;
+    for (const Feed& feed : feeds) {
+        const State& state = m_sequences.at(feed.sequence);
+        const Range tokens{state.length, state.length + feed.tokens};
+        step.push_back({feed.sequence, tokens,
+                        cutIntoCalls(tokens, state.callBegin, feed.promptEnd, feed.storesPrompt, m_plan.shape.paging.promptChunk)});
+        codes.push_back(codesWrittenBy(feed.sequence, step.back().pieces));
+        if (m_raw.pageBytes() > 0) raw.push_back({feed.sequence, tokens});
+    }
+    m_raw.requireRoomFor(raw);
+    m_codes.claim(codes);
+    m_raw.claim(raw);
+    m_step = std::move(step);
+    for (const Stepping& each : m_step) m_sequences.at(each.sequence).length = each.tokens.end;
+}
+
+void KvCache::runLayer(int layer, const LayerStep& step, CacheObserver& observer) {
+    std::vector<Fed> feeds;
+    feeds.reserve(m_step.size());
+    for (const Stepping& each : m_step) feeds.push_back({heldIn(layer, each.sequence), each.tokens, each.pieces});
+    if (!feeds.empty()) runLayerStep(m_layers[layer], feeds, step, observer);
+}
+
+void KvCache::endStep() {
+    for (const Stepping& each : m_step) {
+        const Piece& last = each.pieces.back();
+        m_sequences.at(each.sequence).callBegin = last.endsCall ? last.tokens.end : last.callBegin;
+        dropSpentRawPages(each.sequence);
+    }
+    m_step.clear();
+}
+
+void KvCache::attend(int layer, std::span<const Sequence> sequences, Rows queries, Rows output, int block,
+                     CacheObserver& observer) {
+    const int rows = queries.count / static_cast<int>(sequences.size());
+    std::vector<Held> held;
+    std::vector<Sight> sights;
+    for (const Sequence sequence : sequences) {
+        const CodedSides& coded = *held.emplace_back(heldIn(layer, sequence)).coded;
+        const int first = length(sequence) - rows;
+        for (int row = 0; row < rows; ++row) {
+            sights.push_back({first + row, first + std::min(rows, roundUp(row + 1, block)) - 1,
+                              {coded[Keys].tokens, coded[Values].tokens}});
+        }
+    }
+    attendLayer(m_layers[layer], {held, sights, queries, output, rows > 1 ? queries.count : 0}, observer);
+}
+
+void KvCache::readBack(int layer, Sequence sequence, Side side, int firstPosition, Rows out) {
+    const LayerStore& store = m_layers[layer];
+    store.fetchAsRead(side, heldIn(layer, sequence), firstPosition, out);
+    if (store.turns(side)) store.turn(side, LayerStore::Turn::Back, out, out);
+}
+
+void KvCache::readThrough(int layer, const KernelCost& attention) const {
+    for (const bool raw : {false, true}) {
+        const auto bytes = static_cast<size_t>(raw ? attention.rawBytes : attention.bytes - attention.rawBytes);
+        if (bytes >= chunkBytes) m_backend.readThrough(m_layers[layer].view(raw).pages, bytes / chunkBytes * chunkBytes);
+    }
+}
+
+void KvCache::shuffleFreePages(uint32_t seed) {
+    m_codes.shuffleFreePages(seed);
+    m_raw.shuffleFreePages(seed);
+}
+
+PagedCache::Claim KvCache::codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const {
+    Range all{INT_MAX, 0};
+    for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        for (const Side side : {Keys, Values}) {
+            const Range written = writtenBy(pieces, m_plan.shape.layers[layer].format, side,
+                                            m_sequences.at(sequence).layers[layer][side].tokens);
+            if (written.size() > 0) all = {std::min(all.begin, written.begin), std::max(all.end, written.end)};
+        }
+    }
+    return {sequence, all};
+}
+
+void KvCache::dropSpentRawPages(Sequence sequence) {
+    Range spent{0, INT_MAX};
+    for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        const CacheLayer& each = m_plan.shape.layers[layer];
+        if (each.rawIndex < 0) continue;
+        spent.begin = std::max(spent.begin, each.format.sinks);
+        for (const Coded& coded : m_sequences.at(sequence).layers[layer]) spent.end = std::min(spent.end, coded.tokens);
+    }
+    m_raw.drop(sequence, spent);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/cache/layer_store.h"
+
+namespace kvscope {
+
+// What one query reads.
+struct Sight {
+    int position = 0;
+    int lastVisible = 0;
+    std::array<int, sideCount> firstRaw{};  // sinks apart, earlier tokens are read from their codes
+};
+
+struct Reading {
+    std::span<const Held> sequences;
+    std::span<const Sight> sights;  // as many for each sequence, one for each row
+    Rows queries;
+    Rows output;
+    int promptRows = 0;  // the first rows, which belong to a prompt
+};
+
+// Attends to each stretch of tokens where it lies (as codes, raw, or K one way and V the other) and blends the parts.
+void attendLayer(const LayerStore& store, const Reading& reading, CacheObserver& observer);
+
+}  // namespace kvscope
