@@ -67,7 +67,7 @@ KV_PORTABLE ChosenScale chooseSnappedEdge(const Quantizer& quantizer, float scal
     const bool fromLowest = fabsf(range.lowest) > fabsf(range.highest);
     const float edge = fromLowest ? range.lowest : range.highest;
     const float step = fromLowest ? scale : -scale;
-    const float steps = roundToWhole(quantizer.rounding, edge / step);
+    const float steps = edge == 0 ? 0 : roundToWhole(quantizer.rounding, edge / step);
     return chosenScale(quantizer, steps == 0 ? step : edge / steps, steps == 0 ? 0 : edge, inverseHeadScale);
 }
 

@@ -12,9 +12,7 @@ using namespace kvscope;
 namespace {
 
 GroupRange rangeOf(std::span<const float> values) {
-    GroupRange range;
-    for (const float value : values) range.add(value);
-    return range;
+    return rangeOfValues(values.data(), static_cast<int>(values.size()));
 }
 
 // Multiples of one power of two: ties and equal magnitudes are common.
@@ -28,15 +26,16 @@ std::vector<float> anyGroup() {
 }
 
 Quantizer anyIntegerQuantizer() {
-    return {.element = *rc::gen::element(Element::Int8, Element::Int5, Element::Int4),
+    return {.element = *rc::gen::element(Element::Int8, Element::Int5, Element::Int4, Element::Int3, Element::Int2),
             .rule = *rc::gen::element(ScaleRule::AbsMax, ScaleRule::SignedExtreme, ScaleRule::MinMax),
             .rounding = *rc::gen::element(Rounding::HalfAway, Rounding::AddHalfAway, Rounding::AddHalfUp,
-                                          Rounding::FusedAddHalfUp)};
+                                          Rounding::FusedAddHalfUp, Rounding::HalfEven),
+            .divides = *rc::gen::arbitrary<bool>()};
 }
 
 int int8LevelOf(Rounding rounding, float x) {
     const Quantizer quantizer{Element::Int8, ScaleRule::AbsMax, rounding};
-    return static_cast<int>(levelOf<Element::Int8>(quantizer.rule, encode<Element::Int8>(quantizer, x, 0, 1)));
+    return static_cast<int>(levelOf<Element::Int8>(quantizer, encode<Element::Int8>(quantizer, x, {})));
 }
 
 }  // namespace
@@ -50,16 +49,20 @@ private Q_SLOTS:
             const Quantizer quantizer = anyIntegerQuantizer();
             const std::vector<float> values = anyGroup();
             const GroupRange range = rangeOf(values);
+            const float headScale = *rc::gen::element(1.0F, 0.3F);
             withElement(quantizer.element, [&]<Element E>(ElementTag<E>) {
-                const GroupScale scale = chooseScale<E>(quantizer, range);
-                const auto topCode = static_cast<uint32_t>((uint64_t{1} << bitsOf(E)) - 1);
-                for (const float value : values) {
-                    const uint32_t code = encode<E>(quantizer, value, scale.offset, scale.reciprocal());
-                    RC_ASSERT(code <= topCode);
-                    // With a signed extreme, the other side has one code fewer.
-                    const bool mayClip = quantizer.rule == ScaleRule::SignedExtreme && code == topCode;
-                    const float limit = std::abs(scale.scale) * (mayClip ? 1 : 0.5F) + 1e-6F * std::abs(range.extreme);
-                    RC_ASSERT(std::abs(decode<E>(quantizer.rule, code, scale) - value) <= limit);
+                if constexpr (isInteger(E)) {
+                    const ChosenScale chosen = chooseScale<E>(quantizer, range, headScale);
+                    const Decoding decoding = decodingOf(quantizer, chosen.stored, headScale);
+                    for (const float value : values) {
+                        const uint32_t code = encode<E>(quantizer, value, chosen);
+                        RC_ASSERT(code <= topCode<E>);
+                        // With a signed extreme, the other side has one code fewer.
+                        const bool mayClip = quantizer.rule == ScaleRule::SignedExtreme && code == topCode<E>;
+                        const float limit = std::abs(decoding.scale) * headScale * (mayClip ? 1 : 0.5F) +
+                                            1e-6F * std::abs(range.extreme);
+                        RC_ASSERT(std::abs(decode<E>(quantizer, code, decoding) - value) <= limit);
+                    }
                 }
             });
         }));
@@ -70,11 +73,19 @@ private Q_SLOTS:
             const Quantizer quantizer{Element::E4m3, ScaleRule::AbsMax};
             const float extreme = rangeOf(anyGroup()).extreme;
             RC_PRE(extreme != 0.0F);
-            const GroupScale scale = chooseScale<Element::E4m3>(quantizer, {extreme, extreme, extreme});
-            const uint32_t code = encode<Element::E4m3>(quantizer, extreme, scale.offset, scale.reciprocal());
+            const ChosenScale chosen = chooseScale<Element::E4m3>(quantizer, {extreme, extreme, extreme}, 1);
+            const uint32_t code = encode<Element::E4m3>(quantizer, extreme, chosen);
             RC_ASSERT(E4m3::decode(code) == std::copysign(448.0F, extreme));
-            RC_ASSERT_FALSE(fateOf<Element::E4m3>(quantizer.rule, extreme, code, scale).saturated);
+            RC_ASSERT_FALSE(
+                fateOf<Element::E4m3>(quantizer, extreme, code, decodingOf(quantizer, chosen.stored, 1)).saturated);
         }));
+    }
+
+    void aHeadScaleMovesWhereACastSaturates() {
+        const Quantizer quantizer{Element::E4m3};
+        const uint32_t code = encode<Element::E4m3>(quantizer, 300, chooseScale<Element::E4m3>(quantizer, {}, 0.5F));
+        QCOMPARE(decode<Element::E4m3>(quantizer, code, decodingOf(quantizer, {}, 0.5F)), 224.0F);
+        QVERIFY(fateOf<Element::E4m3>(quantizer, 300, code, decodingOf(quantizer, {}, 0.5F)).saturated);
     }
 
     void rangesJoinAtAnyCutAndPassOverNans() {
@@ -90,6 +101,7 @@ private Q_SLOTS:
             RC_ASSERT(range.lowest == lowest);
             RC_ASSERT(range.highest == highest);
             RC_ASSERT(range.extreme == extreme);
+            RC_ASSERT(range.hasNan == 1U);
         }));
     }
 
@@ -105,6 +117,8 @@ private Q_SLOTS:
     void roundingsDifferAtAndBesideTies() {
         QCOMPARE(int8LevelOf(Rounding::AddHalfAway, -2.5F), -3);
         QCOMPARE(int8LevelOf(Rounding::AddHalfUp, -2.5F), -2);
+        QCOMPARE(int8LevelOf(Rounding::HalfEven, 2.5F), 2);
+        QCOMPARE(int8LevelOf(Rounding::Truncate, -2.9F), -2);
         QCOMPARE(int8LevelOf(Rounding::AddHalfAway, std::nextafter(0.5F, 0.0F)), 1);
     }
 
@@ -115,6 +129,23 @@ private Q_SLOTS:
             QCOMPARE(int8LevelOf(rounding, INFINITY), 127);
             QCOMPARE(int8LevelOf(rounding, -INFINITY), -128);
         }
+    }
+
+    void portablePowerIsTheNearestFloat() {
+        for (int step = 0; step < 4000; ++step) {
+            const auto x = static_cast<float>(std::pow(1.02, step - 100));
+            QVERIFY(portablePower(x, -0.3F) == static_cast<float>(std::pow(double{x}, double{-0.3F})));
+        }
+    }
+
+    void aRefitEndsWithTheFirstRoundThatDoesNotImprove() {
+        double errors[mostRefitRounds];
+        for (int round = 0; round < mostRefitRounds; ++round) errors[round] = 100 - round;
+        QCOMPARE(refitRoundsFor(errors), mostRefitRounds);
+        errors[3] = errors[2];
+        QCOMPARE(refitRoundsFor(errors), 4);
+        errors[0] = NAN;
+        QCOMPARE(refitRoundsFor(errors), 1);
     }
 
     void magnitudeBinsFollowTheLogarithm() {

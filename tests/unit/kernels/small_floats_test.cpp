@@ -95,6 +95,19 @@ private Q_SLOTS:
         });
     }
 
+    void bareCastsOverflow() {
+        QCOMPARE(E4m3::decode(E4m3::encode(464, false)), 448.0F);
+        QCOMPARE(E4m3::encode(-464.001F, false), E4m3::encode(NAN));
+        QCOMPARE(E5m2::decode(E5m2::encode(61439, false)), 57344.0F);
+        QCOMPARE(E5m2::decode(E5m2::encode(-61440, false)), -INFINITY);
+    }
+
+    void exponentsAloneRoundUp() {
+        QCOMPARE(E8m0::encode(0.25F), 125U);
+        QCOMPARE(E8m0::decode(E8m0::encode(0.2501F)), 0.5F);
+        QVERIFY(std::isnan(E8m0::decode(E8m0::encode(NAN))));
+    }
+
     void allNansShareOneCode() {
         const auto check = []<typename Type>(Type, auto&&...) {
             QVERIFY(std::isnan(Type::decode(Type::encode(NAN))));
