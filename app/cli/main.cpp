@@ -72,7 +72,7 @@ void addBench(CLI::App& app, Arguments& arguments) {
         ->transform(wholeNumber(1, largestCtx));
     addFormatOption(command, request.formats);
     addList("--kernel", request.kernels, "The kernels to time (default: decode)")
-        ->transform(CLI::IsMember({"decode", "prefill", "store"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"decode", "block", "prefill", "store"}, CLI::ignore_case));
     addDeviceOptions(command, request.device);
     addJsonOption(command, arguments.jsonPath);
     command.callback([&] { runBench(request, arguments.jsonPath); });

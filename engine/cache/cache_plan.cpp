@@ -105,9 +105,10 @@ CachePlan planCache(CacheShape shape, const CacheDemand& demand) {
     const int held = residualTokens(plan.shape, demand.longestSequence) +
                      (holdsCalls ? firstCallTokens(plan.shape, demand.longestPrompt) : 0);
     // The sinks end inside a page, and the other raw tokens start and end inside one.
-    const int64_t pages = int64_t{demand.sequences} * (held / rawPageTokens + 3) + divideUp(demand.stepTokens, rawPageTokens);
-    plan.rawPages = static_cast<int>(
-        std::min(pages, int64_t{demand.sequences} * divideUp(demand.longestSequence, rawPageTokens)));
+    const int64_t pages =
+        int64_t{demand.sequences} * (held / rawPageTokens + 3) + divideUp(demand.stepTokens, rawPageTokens);
+    plan.rawPages =
+        static_cast<int>(std::min(pages, int64_t{demand.sequences} * divideUp(demand.longestSequence, rawPageTokens)));
     return plan;
 }
 
@@ -126,7 +127,8 @@ int leastFirstStep(const CacheShape& shape, int promptTokens) {
     int least = 0;
     for (const CacheLayer& layer : shape.layers) {
         const LayerFormat& format = layer.format;
-        const bool scalesFollow = format.sides[Keys].headScale.followsData() || format.sides[Values].headScale.followsData();
+        const bool scalesFollow =
+            format.sides[Keys].headScale.followsData() || format.sides[Values].headScale.followsData();
         if (scalesFollow && format.rawCalls == RawCalls::None) least = call;
         if (format.queries && format.queries->headScale.followsData()) least = call;
         if (format.sides[Keys].centred) least = std::max(least, std::min(call, centredTokens));

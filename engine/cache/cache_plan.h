@@ -18,6 +18,9 @@ struct CacheLayer {
     PageLayout codes;
     int rawIndex = -1;  // among the layers that keep raw tokens, if it does
 
+    bool hasScales(Side side) const {
+        return codes.sides[side].groups > 0 || format.sides[side].headScale.source != ScaleSource::None;
+    }
     int headScaleCount() const;
     int centreCount() const { return format.sides[Keys].centred ? shape.kvHeads * shape.headDim : 0; }
 };
@@ -30,7 +33,7 @@ struct CacheShape {
 
     std::vector<PageLayout> codeLayouts() const;
     std::vector<PageLayout> rawLayouts() const;  // by CacheLayer::rawIndex
-    size_t sharedScaleBytes() const;  // head scales and centres, which end the pool of codes
+    size_t sharedScaleBytes() const;             // head scales and centres, which end the pool of codes
     CacheShape only(int layer) const;
 };
 

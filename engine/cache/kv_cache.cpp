@@ -57,7 +57,8 @@ void KvCache::trim(Sequence sequence, int length) {
     // A group of tokens that the cut passes through becomes raw again.
     const auto keptCodes = [&](size_t layer, Side side) {
         const CacheLayer& each = m_plan.shape.layers[layer];
-        const int unit = each.format.sides[side].grouping == Grouping::Tokens ? each.codes.sides[side].quantizer.groupSize : 1;
+        const int unit =
+            each.format.sides[side].grouping == Grouping::Tokens ? each.codes.sides[side].quantizer.groupSize : 1;
         return std::min(state.layers[layer][side].tokens, length / unit * unit);
     };
     const auto uncoded = [&](size_t layer, Side side) {
@@ -67,7 +68,8 @@ void KvCache::trim(Sequence sequence, int length) {
     PagedCache::Claim raw{sequence, {length, length}};
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
         for (const Side side : {Keys, Values}) {
-            if (uncoded(layer, side).size() > 0) raw.tokens.begin = std::min(raw.tokens.begin, uncoded(layer, side).begin);
+            if (uncoded(layer, side).size() > 0)
+                raw.tokens.begin = std::min(raw.tokens.begin, uncoded(layer, side).begin);
         }
     }
     m_raw.claim({&raw, 1});
@@ -91,6 +93,7 @@ void KvCache::trim(Sequence sequence, int length) {
 
 void KvCache::reset(std::span<const GivenScales> scales) {
     m_given = scales;
+    m_step.clear();
     while (!m_sequences.empty()) release(m_sequences.rbegin()->first);
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
         m_layers[layer].scales().reset(scales.empty() ? GivenScales{} : scales[layer]);
@@ -122,22 +125,27 @@ PoolUse KvCache::use() const {
     return use;
 }
 
-void KvCache::beginStep(std::span<const Feed> feeds) {
-    std::vector<Stepping> step;
-    std::vector<PagedCache::Claim> codes;
-    std::vector<PagedCache::Claim> raw;
+KvCache::Step KvCache::planStep(std::span<const Feed> feeds) const {
+    Step step;
     for (const Feed& feed : feeds) {
         const State& state = m_sequences.at(feed.sequence);
         const Range tokens{state.length, state.length + feed.tokens};
-        step.push_back({feed.sequence, tokens,
-                        cutIntoCalls(tokens, state.callBegin, feed.promptEnd, feed.storesPrompt, m_plan.shape.paging.promptChunk)});
-        codes.push_back(codesWrittenBy(feed.sequence, step.back().pieces));
-        if (m_raw.pageBytes() > 0) raw.push_back({feed.sequence, tokens});
+        step.feeds.push_back({feed.sequence, tokens,
+                              cutIntoCalls(tokens, state.callBegin, feed.promptEnd, feed.storesPrompt,
+                                           m_plan.shape.paging.promptChunk)});
+        step.codes.push_back(codesWrittenBy(feed.sequence, step.feeds.back().pieces));
+        if (m_raw.pageBytes() > 0) step.raw.push_back({feed.sequence, tokens});
     }
-    m_raw.requireRoomFor(raw);
-    m_codes.claim(codes);
-    m_raw.claim(raw);
-    m_step = std::move(step);
+    m_codes.requireRoomFor(step.codes);
+    m_raw.requireRoomFor(step.raw);
+    return step;
+}
+
+void KvCache::beginStep(std::span<const Feed> feeds) {
+    Step step = planStep(feeds);
+    m_codes.claim(step.codes);
+    m_raw.claim(step.raw);
+    m_step = std::move(step.feeds);
     for (const Stepping& each : m_step) m_sequences.at(each.sequence).length = each.tokens.end;
 }
 
@@ -166,7 +174,8 @@ void KvCache::attend(int layer, std::span<const Sequence> sequences, Rows querie
         const CodedSides& coded = *held.emplace_back(heldIn(layer, sequence)).coded;
         const int first = length(sequence) - rows;
         for (int row = 0; row < rows; ++row) {
-            sights.push_back({first + row, first + std::min(rows, roundUp(row + 1, block)) - 1,
+            sights.push_back({first + row,
+                              first + std::min(rows, roundUp(row + 1, block)) - 1,
                               {coded[Keys].tokens, coded[Values].tokens}});
         }
     }
@@ -182,7 +191,8 @@ void KvCache::readBack(int layer, Sequence sequence, Side side, int firstPositio
 void KvCache::readThrough(int layer, const KernelCost& attention) const {
     for (const bool raw : {false, true}) {
         const auto bytes = static_cast<size_t>(raw ? attention.rawBytes : attention.bytes - attention.rawBytes);
-        if (bytes >= chunkBytes) m_backend.readThrough(m_layers[layer].view(raw).pages, bytes / chunkBytes * chunkBytes);
+        if (bytes >= chunkBytes)
+            m_backend.readThrough(m_layers[layer].view(raw).pages, bytes / chunkBytes * chunkBytes);
     }
 }
 
@@ -194,6 +204,7 @@ void KvCache::shuffleFreePages(uint32_t seed) {
 PagedCache::Claim KvCache::codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const {
     Range all{INT_MAX, 0};
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
+        if (layer > 0 && m_plan.shape.layers[layer].format == m_plan.shape.layers[layer - 1].format) continue;
         for (const Side side : {Keys, Values}) {
             const Range written = writtenBy(pieces, m_plan.shape.layers[layer].format, side,
                                             m_sequences.at(sequence).layers[layer][side].tokens);

@@ -45,6 +45,7 @@ public:
     size_t bytesHeldBy(std::span<const Sequence> sequences) const;
     PoolUse use() const;
 
+    void requireRoomFor(std::span<const Feed> feeds) const { planStep(feeds); }
     // A step is beginStep, with at most one feed a sequence, then runLayer for every layer, then endStep.
     void beginStep(std::span<const Feed> feeds);
     void runLayer(int layer, const LayerStep& step, CacheObserver& observer);
@@ -74,6 +75,13 @@ private:
         std::vector<Piece> pieces;
     };
 
+    struct Step {
+        std::vector<Stepping> feeds;
+        std::vector<PagedCache::Claim> codes;
+        std::vector<PagedCache::Claim> raw;
+    };
+
+    Step planStep(std::span<const Feed> feeds) const;
     Held heldIn(int layer, Sequence sequence) { return {sequence, &m_sequences.at(sequence).layers[layer]}; }
     PagedCache::Claim codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const;
     void dropSpentRawPages(Sequence sequence);

@@ -24,7 +24,9 @@ struct Stretch {
         pairs += std::max(0, end - begin);
     }
 
-    Range tokensOf(size_t sequence, size_t rows) const { return {first[sequence * rows], last[(sequence + 1) * rows - 1] + 1}; }
+    Range tokensOf(size_t sequence, size_t rows) const {
+        return {first[sequence * rows], last[(sequence + 1) * rows - 1] + 1};
+    }
 };
 
 std::vector<Stretch> stretchesOf(const CacheLayer& layer, std::span<const Sight> sights) {
@@ -74,7 +76,8 @@ public:
             return AttentionPart{m_workspace.rows(rows, Scalar::F32, output.count, output.width),
                                  reinterpret_cast<float*>(m_workspace.bytes(weights, bytes))};
         };
-        const AttentionPart sum = stretches.size() > 1 || turnsBack ? partIn(Use::Sum, Use::SumWeights) : AttentionPart{output};
+        const AttentionPart sum =
+            stretches.size() > 1 || turnsBack ? partIn(Use::Sum, Use::SumWeights) : AttentionPart{output};
         attend(stretches.at(0), queries, sum);
         for (size_t index = 1; index < stretches.size(); ++index) {
             const AttentionPart part = partIn(Use::Part, Use::PartWeights);
@@ -102,8 +105,9 @@ private:
     void quantize(Rows queries, const Quantizer& quantizer) {
         const LayerDescription& shape = m_layer.shape;
         const PageLayout layout = makePageLayout(quantizer, quantizer, shape.queryHeads, shape.headDim, rawPageTokens);
-        const CacheView pages{m_workspace.bytes(Use::Pages, layout.pageBytes() * divideUp(queries.count, rawPageTokens)),
-                              layout, m_store.scales().ofQueries()};
+        const CacheView pages{
+            m_workspace.bytes(Use::Pages, layout.pageBytes() * divideUp(queries.count, rawPageTokens)), layout,
+            m_store.scales().ofQueries()};
         const int32_t* slots = m_workspace.consecutiveSlots(0, queries.count);
         const Rows decoded = m_workspace.rows(Use::Floats, Scalar::F32, queries.count, queries.width);
         m_backend.store(pages, oneSide(Keys, queries, slots));
@@ -121,7 +125,8 @@ private:
     void attend(Stretch& stretch, Rows queries, const AttentionPart& part) {
         for (size_t sequence = 0; sequence < m_reading.sequences.size(); ++sequence) {
             for (const Side side : {Keys, Values}) {
-                const double bytes = stretch.tokensOf(sequence, m_rowsPerSequence).size() * m_store.bytesPerToken(side, stretch.raw[side]);
+                const double bytes = stretch.tokensOf(sequence, m_rowsPerSequence).size() *
+                                     m_store.bytesPerToken(side, stretch.raw[side]);
                 m_cost.bytes += bytes;
                 m_cost.rawBytes += stretch.raw[side] ? bytes : 0;
             }
@@ -174,7 +179,8 @@ private:
             if (tokens.size() == 0) continue;
             for (const Side side : {Keys, Values}) {
                 const Rows rows = m_store.fetch(side, stretch.raw[side], m_reading.sequences[sequence], tokens);
-                m_backend.store(call.cache, oneSide(side, rows, counting + sequence * call.tableStride * rawPageTokens));
+                m_backend.store(call.cache,
+                                oneSide(side, rows, counting + sequence * call.tableStride * rawPageTokens));
             }
         }
     }

@@ -31,7 +31,8 @@ public:
         const bool keepsRaw = m_store.layer().rawIndex >= 0;
         if (keepsRaw) m_store.storeAll(true, m_rows, m_claims, m_observer);
         const ScaleWatch watch = watchScales();
-        for (const Fed& fed : m_feeds) m_schedules.push_back(scheduleLayer(m_format, fed.pieces, *fed.held.coded, watch));
+        for (const Fed& fed : m_feeds)
+            m_schedules.push_back(scheduleLayer(m_format, fed.pieces, *fed.held.coded, watch));
         if (!keepsRaw && !watch) storeAllAsCodes();
 
         const auto isOneDecodingEpoch = [&](size_t feed) {
@@ -49,13 +50,15 @@ private:
     void turnTokens() {
         const int firstCallRows = m_feeds.front().pieces.front().tokens.size();
         m_store.scales().centreOn(m_step.sides[Keys].slice(0, firstCallRows));
-        m_store.scales().fitQueries(m_step.positions.empty() ? m_step.queries.slice(0, std::min(firstCallRows, m_step.queries.count))
-                                                             : m_step.queries);
+        m_store.scales().fitQueries(m_step.positions.empty()
+                                        ? m_step.queries.slice(0, std::min(firstCallRows, m_step.queries.count))
+                                        : m_step.queries);
         for (const Side side : {Keys, Values}) {
             const Rows& given = m_rows.sides[side] = m_step.sides[side];
             if (!m_store.turns(side)) continue;
-            const Rows turned = m_store.workspace().rows(side == Keys ? Workspace::Use::TurnedKeys : Workspace::Use::TurnedValues,
-                                                         given.type, given.count, given.width);
+            const Rows turned =
+                m_store.workspace().rows(side == Keys ? Workspace::Use::TurnedKeys : Workspace::Use::TurnedValues,
+                                         given.type, given.count, given.width);
             m_observer.begin(Phase::Store);
             m_store.turn(side, LayerStore::Turn::In, given, turned);
             m_observer.end(Phase::Store, {});
@@ -73,7 +76,9 @@ private:
             return Range{std::max(tokens.begin, m_format.sinks) + shift, tokens.end + shift};
         };
         if (m_feeds.size() == 1) {
-            return [this, &scales, rowsOf](const Piece& piece) { return scales.see(m_peaks, rowsOf(0, piece.tokens), piece.endsCall); };
+            return [this, &scales, rowsOf](const Piece& piece) {
+                return scales.see(m_peaks, rowsOf(0, piece.tokens), piece.endsCall);
+            };
         }
         // To an engine, a batch is one call.
         const bool endsCall = std::ranges::any_of(m_feeds, [](const Fed& fed) { return fed.pieces.front().endsCall; });
@@ -131,7 +136,8 @@ private:
             if (sights.empty()) continue;
             const auto rows = static_cast<int>(sights.size());
             const Rows queries = m_step.queries.slice(m_step.queries.count - m_step.output.count + row, rows);
-            attendLayer(m_store, {{&fed.held, 1}, sights, queries, m_step.output.slice(row, rows), promptRows}, m_observer);
+            attendLayer(m_store, {{&fed.held, 1}, sights, queries, m_step.output.slice(row, rows), promptRows},
+                        m_observer);
         }
     }
 
@@ -142,7 +148,8 @@ private:
             write(feed, m_schedules[feed].epochs.front());
             sequences.push_back(m_feeds[feed].held);
             const Range tokens = m_feeds[feed].tokens;
-            for (int position = tokens.begin; position < tokens.end; ++position) sights.push_back(sightOf(feed, position));
+            for (int position = tokens.begin; position < tokens.end; ++position)
+                sights.push_back(sightOf(feed, position));
         }
         attendLayer(m_store, {sequences, sights, m_step.queries, m_step.output}, m_observer);
         for (size_t feed = 0; feed < m_feeds.size(); ++feed) {

@@ -36,7 +36,8 @@ LayerStore::LayerStore(Backend& backend, Workspace& workspace, const CacheLayer&
 
 double LayerStore::bytesPerToken(Side side, bool raw) const {
     const PageLayout& layout = view(raw).layout;
-    return static_cast<double>(layout.sides[side].endAt - layout.sides[side].codesAt) * layout.heads / layout.tileTokens();
+    return static_cast<double>(layout.sides[side].endAt - layout.sides[side].codesAt) * layout.heads /
+           layout.tileTokens();
 }
 
 bool LayerStore::turns(Side side) const {
@@ -59,7 +60,8 @@ void LayerStore::turn(Side side, Turn how, Rows in, Rows out) const {
                     .roundedTo = how == Turn::In ? m_modelType : Scalar::F32});
 }
 
-void LayerStore::storeAll(bool raw, TokenRows rows, std::span<const PagedCache::Claim> claims, CacheObserver& observer) const {
+void LayerStore::storeAll(bool raw, TokenRows rows, std::span<const PagedCache::Claim> claims,
+                          CacheObserver& observer) const {
     std::vector<int32_t> slots;
     for (const PagedCache::Claim& claim : claims) pool(raw).appendSlots(claim.sequence, claim.tokens, slots);
     rows.slots = m_workspace.list(raw ? Workspace::List::RawSlots : Workspace::List::Slots, std::move(slots));
@@ -85,7 +87,9 @@ void LayerStore::apply(const std::array<Write, sideCount>& writes, const Held& h
     for (const Side side : {Keys, Values}) {
         const Range tokens = writes[side].tokens;
         if (tokens.size() == 0) continue;
-        const auto rowsOf = [&](Side each) { return fresh.rows.sides[each].slice(tokens.begin - fresh.tokens.begin, tokens.size()); };
+        const auto rowsOf = [&](Side each) {
+            return fresh.rows.sides[each].slice(tokens.begin - fresh.tokens.begin, tokens.size());
+        };
         const std::array claim{PagedCache::Claim{held.sequence, tokens}};
         if (!isFresh(side)) {
             quantizeHeld(side, writes[side], held, observer);
@@ -118,7 +122,7 @@ void LayerStore::quantizeHeld(Side side, const Write& write, const Held& held, C
         auto* onDevice = reinterpret_cast<double*>(m_workspace.bytes(Use::Measures, sizeof errors));
         m_backend.measureRefit(quantizer, rows, onDevice);
         m_backend.download(errors.data(), onDevice, sizeof errors);
-        quantizer.refitRounds = refitRoundsFor(errors, static_cast<size_t>(rows.count) * width);
+        quantizer.refitRounds = refitRoundsFor(errors.data());
     }
     const int32_t* slots = slotsOf(false, held.sequence, tokens);
     m_backend.store(view, oneSide(side, rows, slots));

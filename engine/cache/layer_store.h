@@ -21,8 +21,8 @@ struct FreshTokens {
 // "turned": centred and rotated as the format says.
 class LayerStore {
 public:
-    LayerStore(Backend& backend, Workspace& workspace, const CacheLayer& layer, Scalar modelType, const PagedCache& codes,
-               int index, const PagedCache& raw, float* scaleRoom);
+    LayerStore(Backend& backend, Workspace& workspace, const CacheLayer& layer, Scalar modelType,
+               const PagedCache& codes, int index, const PagedCache& raw, float* scaleRoom);
 
     Backend& backend() const { return m_backend; }
     Workspace& workspace() const { return m_workspace; }

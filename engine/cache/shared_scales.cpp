@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/support/input_error.h"
+
 namespace kvscope {
 namespace {
 
@@ -21,8 +23,11 @@ std::vector<float> reducePeaks(std::span<const float> byRow, int heads, bool per
     return peaks;
 }
 
-std::vector<float> startingScales(const HeadScale& rule, const GivenScales& all, const std::vector<float>& given, int heads) {
-    const bool loads = rule.source == ScaleSource::Checkpoint || (rule.source == ScaleSource::CheckpointTgi && all.readByTgi);
+std::vector<float> startingScales(const HeadScale& rule, const GivenScales& all, const std::vector<float>& given,
+                                  int heads) {
+    const bool loads =
+        rule.source == ScaleSource::Checkpoint || (rule.source == ScaleSource::CheckpointTgi && all.readByTgi);
+    if (loads && !all.fault.empty()) throw InputError("{}", all.fault);
     if (loads && std::ssize(given) == heads) return given;
     const float scale = loads && !given.empty() ? given.front() : rule.source == ScaleSource::Given ? rule.given : 1;
     std::vector scales(heads, scale);
@@ -97,7 +102,8 @@ std::vector<float> SharedScales::peaksOf(Rows rows, int heads) const {
     return peaks;
 }
 
-std::vector<float> SharedScales::see(const std::array<std::vector<float>, sideCount>& peaks, Range rows, bool endsCall) {
+std::vector<float> SharedScales::see(const std::array<std::vector<float>, sideCount>& peaks, Range rows,
+                                     bool endsCall) {
     if (rows.size() == 0 || !follow()) return {};
     const size_t heads = m_layer.shape.kvHeads;
     bool moved = false;

@@ -23,7 +23,8 @@ double Workspace::bytesFor(const CachePlan& plan) {
                            });
         double bytes = turns ? demand.stepTokens * (2 * kvBytes + 3 * queryBytes) : 0;
         if (layer.rawIndex >= 0) bytes += demand.stepTokens * 2 * queryBytes;
-        if (layer.rawIndex >= 0 || format.expands) bytes += 2 * kvBytes * demand.longestSequence * (1.0 + demand.sequences);
+        if (layer.rawIndex >= 0 || format.expands)
+            bytes += 2 * kvBytes * demand.longestSequence * (1.0 + demand.sequences);
         most = std::max(most, bytes);
     }
     return growth * most;

@@ -1,18 +1,10 @@
 #include "engine/forward/forward_pass.h"
 
-#include <numeric>
-
 namespace kvscope {
 namespace {
 
 size_t stepRows(const PassPlan& plan) {
     return static_cast<size_t>(plan.laneCount()) * plan.stepTokens;
-}
-
-std::vector<int32_t> countUpTo(int end) {
-    std::vector<int32_t> numbers(end);
-    std::iota(numbers.begin(), numbers.end(), 0);
-    return numbers;
 }
 
 }  // namespace
@@ -22,7 +14,7 @@ ForwardPass::ForwardPass(Backend& backend, const Model& model, PassPlan plan)
       m_model(model),
       m_shape(model.description()),
       m_plan(std::move(plan)),
-      m_positions(backend, countUpTo(m_plan.tokens)),
+      m_workspace(backend),
       m_tokens(backend, stepRows(m_plan)),
       m_residual(backend, Scalar::F32, stepRows(m_plan), m_shape.hiddenSize),
       m_normed(backend, m_plan.compute, stepRows(m_plan), m_shape.hiddenSize),
@@ -30,68 +22,87 @@ ForwardPass::ForwardPass(Backend& backend, const Model& model, PassPlan plan)
       m_attended(backend, m_plan.compute, stepRows(m_plan), m_plan.queryWidth),
       m_gated(backend, m_plan.compute, stepRows(m_plan), m_shape.intermediateSize),
       m_logits(backend, Scalar::F32, m_plan.lanes.size() * m_plan.logitPositions, m_shape.vocabularySize) {
-    for (const auto& layouts : m_plan.lanes) m_lanes.emplace_back(backend, layouts, m_plan.pages);
+    for (const CachePlan& lane : m_plan.lanes) m_caches.emplace_back(backend, lane, m_workspace, model.cacheScales());
     for (const Rope& rope : m_shape.ropes) {
-        m_angles.emplace_back(backend, 2 * rope.inverseFrequencies.size() * m_plan.stepTokens);
+        m_angles.emplace_back(backend, 2 * rope.inverseFrequencies.size() * stepRows(m_plan));
     }
 }
 
-void ForwardPass::clear() {
-    for (Lane& lane : m_lanes) lane.clear();
+Sequence ForwardPass::restart() {
+    Sequence sequence = 0;
+    for (KvCache& cache : m_caches) {
+        cache.reset();
+        sequence = cache.open();
+    }
+    return sequence;
 }
 
-void ForwardPass::step(std::span<const int32_t> tokens, int firstOutput, StepObserver& observer) {
-    std::vector<int32_t> rowTokens;
-    for (int lane = 0; lane < m_plan.laneCount(); ++lane)
-        rowTokens.insert(rowTokens.end(), tokens.begin(), tokens.end());
-    runLayers(rowTokens, true, firstOutput, observer);
+void ForwardPass::step(const LaneStep& all, int firstOutput, StepObserver& observer) {
+    runLayers(std::vector(m_caches.size(), &all), true, firstOutput, observer);
 }
 
-void ForwardPass::stepApart(std::span<const int32_t> laneTokens, StepObserver& observer) {
-    runLayers(laneTokens, false, 0, observer);
+void ForwardPass::stepApart(std::span<const LaneStep> lanes, StepObserver& observer) {
+    std::vector<const LaneStep*> each;
+    for (const LaneStep& lane : lanes) each.push_back(&lane);
+    runLayers(each, false, 0, observer);
 }
 
-void ForwardPass::runLayers(std::span<const int32_t> rowTokens, bool lanesAgree, int firstOutput,
+void ForwardPass::runLayers(std::span<const LaneStep* const> lanes, bool lanesAgree, int firstOutput,
                             StepObserver& observer) {
-    const auto rows = static_cast<int>(rowTokens.size());
-    m_stepTokens = rows / m_plan.laneCount();
-    prepareAngles(length());
-    for (Lane& lane : m_lanes) lane.extend(m_stepTokens);
-    m_tokens.upload(rowTokens);
+    std::vector<int32_t> tokens;
+    std::vector<int> positions;
+    m_laneRows.clear();
+    for (size_t lane = 0; lane < lanes.size(); ++lane) {
+        m_caches[lane].requireRoomFor(lanes[lane]->feeds);
+        const auto firstRow = static_cast<int>(tokens.size());
+        tokens.insert(tokens.end(), lanes[lane]->tokens.begin(), lanes[lane]->tokens.end());
+        m_laneRows.push_back({firstRow, static_cast<int>(tokens.size())});
+        if (lanesAgree && lane > 0) continue;
+        for (const Feed& feed : lanes[lane]->feeds) {
+            const int length = m_caches[lane].length(feed.sequence);
+            for (int token = 0; token < feed.tokens; ++token) positions.push_back(length + token);
+        }
+    }
+    const auto rows = static_cast<int>(tokens.size());
+    prepareAngles(std::move(positions));
+    for (size_t lane = 0; lane < lanes.size(); ++lane) m_caches[lane].beginStep(lanes[lane]->feeds);
+    m_tokens.upload(tokens);
     m_backend.embed(m_model.embeddings(), m_tokens.data(), residual(0, rows));
 
     const auto layers = static_cast<int>(m_shape.layers.size());
     for (int layer = 0; layer < layers; ++layer) {
         // Lanes part ways only once they have read their caches, so one lane's first projection serves all.
-        const Rows heads = projectHeads(layer, layer == 0 && lanesAgree ? m_stepTokens : rows);
+        const Rows heads = projectHeads(layer, layer == 0 && lanesAgree ? m_laneRows.front().end : rows);
         // A token without logits needs nothing past the last layer's K and V.
         const int firstNeeded = layer + 1 == layers ? firstOutput : 0;
         attend(layer, heads, firstNeeded, observer);
         if (firstNeeded == 0) {
             finishLayer(layer, 0, rows);
-        } else if (firstNeeded < m_stepTokens) {
-            for (int row = firstNeeded; row < rows; row += m_stepTokens) {
-                finishLayer(layer, row, m_stepTokens - firstNeeded);
-            }
+            continue;
+        }
+        for (const Range& own : m_laneRows) {
+            if (own.size() > firstNeeded) finishLayer(layer, own.begin + firstNeeded, own.size() - firstNeeded);
         }
     }
+    for (KvCache& cache : m_caches) cache.endStep();
 }
 
 // The angle is an f32 product, as in transformers: at long contexts its rounding is part of the model.
-void ForwardPass::prepareAngles(int firstPosition) {
-    if (m_anglePositions == std::pair(firstPosition, m_stepTokens)) return;
-    m_anglePositions = {firstPosition, m_stepTokens};
+void ForwardPass::prepareAngles(std::vector<int> positions) {
+    if (m_anglePositions == positions) return;
+    m_anglePositions = std::move(positions);
     for (size_t index = 0; index < m_angles.size(); ++index) {
         const Rope& rope = m_shape.ropes[index];
         const size_t half = rope.inverseFrequencies.size();
-        std::vector<float> table(2 * half * m_stepTokens);
-        for (int token = 0; token < m_stepTokens; ++token) {
-            float* cosines = &table[2 * half * token];
+        std::vector<float> table(2 * half * m_anglePositions.size());
+        float* cosines = table.data();
+        for (const int position : m_anglePositions) {
             for (size_t pair = 0; pair < half; ++pair) {
-                const float angle = static_cast<float>(firstPosition + token) * rope.inverseFrequencies[pair];
+                const float angle = static_cast<float>(position) * rope.inverseFrequencies[pair];
                 cosines[pair] = std::cos(angle) * rope.amplitude;
                 cosines[half + pair] = std::sin(angle) * rope.amplitude;
             }
+            cosines += 2 * half;
         }
         m_angles[index].upload(table);
     }
@@ -111,7 +122,7 @@ Rows ForwardPass::projectHeads(int layer, int rows) {
                       .keyNorm = weights.keyNorm.data(),
                       .normEpsilon = m_shape.normEpsilon,
                       .angles = m_angles[shape.rope].data(),
-                      .tokens = m_stepTokens});
+                      .tokens = static_cast<int>(m_anglePositions.size())});
     return heads;
 }
 
@@ -119,29 +130,19 @@ void ForwardPass::attend(int layer, Rows heads, int firstNeeded, StepObserver& o
     const LayerDescription& shape = m_shape.layers[layer];
     const int queryWidth = shape.queryHeads * shape.headDim;
     const int kvWidth = shape.kvHeads * shape.headDim;
-    const int firstPosition = length() - m_stepTokens;
-    const int needed = m_stepTokens - firstNeeded;
-    const Rows attended = m_attended.view(m_plan.laneCount() * m_stepTokens, queryWidth);
-
-    std::vector<CacheWork> works;
-    for (int index = 0; index < m_plan.laneCount(); ++index) {
-        const Lane& lane = m_lanes[index];
-        const Rows own = heads.slice(index * m_stepTokens % heads.count, m_stepTokens);
-        const Rows queries = own.columns(0, queryWidth);
-        const AttentionCall call =
-            attentionCallFor(shape, lane.cache().layer(layer), queries.slice(firstNeeded, needed),
-                             attended.slice(index * m_stepTokens + firstNeeded, needed));
-        works.push_back({.lane = index,
-                         .layer = layer,
-                         .firstPosition = firstPosition,
-                         .queries = queries,
-                         .tokens = {{own.columns(queryWidth, kvWidth), own.columns(queryWidth + kvWidth, kvWidth)},
-                                    lane.slotsFrom(firstPosition)},
-                         .attention = lane.over(call, positionsFrom(firstPosition + firstNeeded))});
-        observer.store(m_backend, works.back());
-        if (needed > 0) observer.attend(m_backend, works.back());
+    const auto stepOf = [&](Range rows) {
+        const Rows own = heads.slice(rows.begin % heads.count, rows.size());
+        return LayerStep{
+            .sides = {own.columns(queryWidth, kvWidth), own.columns(queryWidth + kvWidth, kvWidth)},
+            .queries = own.columns(0, queryWidth),
+            .output = m_attended.view(0, queryWidth).slice(rows.begin + firstNeeded, rows.size() - firstNeeded),
+            .positions = {}};
+    };
+    for (int lane = 0; lane < m_plan.laneCount(); ++lane) {
+        observer.enter(lane, layer);
+        m_caches[lane].runLayer(layer, stepOf(m_laneRows[lane]), observer);
     }
-    observer.afterAttention(works);
+    observer.afterAttention(layer, stepOf(m_laneRows.front()));
 }
 
 void ForwardPass::finishLayer(int layer, int firstRow, int rows) {
@@ -158,10 +159,20 @@ void ForwardPass::finishLayer(int layer, int firstRow, int rows) {
 }
 
 Rows ForwardPass::logits(int firstToken, int count) {
-    const Rows normed = m_normed.view(m_plan.laneCount() * count, m_shape.hiddenSize);
-    for (int lane = 0; lane < m_plan.laneCount(); ++lane) {
-        m_backend.rmsNorm(residual(lane * m_stepTokens + firstToken, count), m_model.finalNorm(), m_shape.normEpsilon,
-                          normed.slice(lane * count, count));
+    std::vector<int> firstRows;
+    for (const Range& own : m_laneRows) firstRows.push_back(own.begin + firstToken);
+    return logitsOfRuns(firstRows, count);
+}
+
+Rows ForwardPass::logitsOfRows(std::span<const int> rows) {
+    return logitsOfRuns(rows, 1);
+}
+
+Rows ForwardPass::logitsOfRuns(std::span<const int> firstRows, int count) {
+    const Rows normed = m_normed.view(static_cast<int>(firstRows.size()) * count, m_shape.hiddenSize);
+    for (int run = 0; run < std::ssize(firstRows); ++run) {
+        m_backend.rmsNorm(residual(firstRows[run], count), m_model.finalNorm(), m_shape.normEpsilon,
+                          normed.slice(run * count, count));
     }
     const Rows logits = m_logits.view(normed.count, m_shape.vocabularySize);
     m_backend.project(normed, m_model.head(), logits);

@@ -26,6 +26,7 @@ public:
     const Layer& layer(int index) const { return m_layers[index]; }
     const Matrix& embeddings() const { return *m_embeddings; }
     const Matrix& head() const { return m_head ? *m_head : *m_embeddings; }
+    std::span<const GivenScales> cacheScales() const { return m_checkpoint.cacheScales; }
     const float* finalNorm() const { return m_finalNorm.data(); }
 
 private:

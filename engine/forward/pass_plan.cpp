@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/cache/paged_cache.h"
+#include "engine/cache/workspace.h"
 
 namespace kvscope {
 namespace {
@@ -10,28 +10,24 @@ namespace {
 // Logits get about as much room as the activations of a step on a large model.
 constexpr size_t logitBytesPerPreferredRow = size_t{32} << 10;
 
-}  // namespace
-
-std::vector<std::vector<PageLayout>> layoutsOf(std::span<const Format> formats, const ModelDescription& model,
-                                               int pageTokens) {
-    std::vector<std::vector<PageLayout>> lanes;
-    for (const Format& format : formats) {
-        std::vector<PageLayout>& layouts = lanes.emplace_back();
-        for (const LayerDescription& layer : model.layers) {
-            layouts.push_back(layoutOf(format, layer.kvHeads, layer.headDim, pageTokens));
-        }
-    }
-    return lanes;
+// Steps of equal length, so that no short one is left over, and of whole tiles.
+int evenStep(int tokens, int mostTokens) {
+    return std::min(tokens, roundUp(divideUp(tokens, divideUp(tokens, mostTokens)), fullTileTokens));
 }
 
-PassPlan planPass(const ModelDescription& model, std::vector<std::vector<PageLayout>> lanes, int tokens, Scalar compute,
+}  // namespace
+
+PassPlan planPass(const ModelDescription& model, std::vector<CacheShape> lanes, CacheDemand demand, Scalar compute,
                   const DeviceInfo& device) {
-    PassPlan plan{.lanes = std::move(lanes), .compute = compute, .tokens = tokens};
-    plan.pages = divideUp(tokens, plan.lanes.front().front().pageTokens);
-    // Steps of equal length, so that no short one is left over, and of whole tiles.
-    const int steps = divideUp(tokens, divideUp(device.preferredRows, plan.laneCount()));
-    plan.stepTokens = std::min(tokens, roundUp(divideUp(tokens, steps), fullTileTokens));
-    const size_t positionBytes = sizeof(float) * plan.laneCount() * model.vocabularySize;
+    const auto laneCount = static_cast<int>(lanes.size());
+    if (demand.stepTokens == 0)
+        demand.stepTokens = evenStep(demand.longestSequence, divideUp(device.preferredRows, laneCount));
+    for (const CacheShape& lane : lanes) {
+        demand.stepTokens = std::max(demand.stepTokens, leastFirstStep(lane, demand.longestPrompt));
+    }
+    PassPlan plan{.lanes = {}, .compute = compute, .stepTokens = demand.stepTokens};
+    for (CacheShape& lane : lanes) plan.lanes.push_back(planCache(std::move(lane), demand));
+    const size_t positionBytes = sizeof(float) * laneCount * model.vocabularySize;
     plan.logitPositions = static_cast<int>(
         std::clamp<size_t>(device.preferredRows * logitBytesPerPreferredRow / positionBytes, 1, plan.stepTokens));
     for (const LayerDescription& layer : model.layers) {
@@ -43,7 +39,7 @@ PassPlan planPass(const ModelDescription& model, std::vector<std::vector<PageLay
 
 double cacheBytesOf(const PassPlan& plan) {
     double bytes = 0;
-    for (const auto& layouts : plan.lanes) bytes += static_cast<double>(pageBytesOf(layouts)) * plan.pages;
+    for (const CachePlan& lane : plan.lanes) bytes += static_cast<double>(lane.bytes());
     return bytes;
 }
 
@@ -52,7 +48,9 @@ double workingBytesOf(const PassPlan& plan, const ModelDescription& model) {
     const double computeWidth =
         model.hiddenSize + 2.0 * plan.queryWidth + 2.0 * plan.kvWidth + 3.0 * model.intermediateSize;
     const double rowBytes = 4.0 * model.hiddenSize + computeWidth * bytesOf(plan.compute);
-    return plan.laneCount() * (plan.stepTokens * rowBytes + 4.0 * plan.logitPositions * model.vocabularySize);
+    double scratch = 0;
+    for (const CachePlan& lane : plan.lanes) scratch = std::max(scratch, Workspace::bytesFor(lane));
+    return scratch + plan.laneCount() * (plan.stepTokens * rowBytes + 4.0 * plan.logitPositions * model.vocabularySize);
 }
 
 }  // namespace kvscope

@@ -1,34 +1,29 @@
 #pragma once
 
-#include "engine/checkpoint/model_description.h"
-#include "engine/format/format.h"
+#include "engine/cache/cache_plan.h"
 #include "kernels/backend.h"
 
 namespace kvscope {
 
 // The sizes of a forward pass, known from the config alone.
 struct PassPlan {
-    std::vector<std::vector<PageLayout>> lanes;  // [lane][layer]
+    std::vector<CachePlan> lanes;
     Scalar compute = Scalar::F32;
-    int tokens = 0;  // that each lane's cache holds
-    int pages = 0;
-    int stepTokens = 0;      // the most that one step takes
-    int logitPositions = 0;  // the most whose logits exist at once
+    int stepTokens = 0;      // the most that one step takes in a lane
+    int logitPositions = 0;  // the most of a lane whose logits exist at once
     int queryWidth = 0;      // both of the widest layer
     int kvWidth = 0;
 
     int laneCount() const { return static_cast<int>(lanes.size()); }
+    int longestSequence() const { return lanes.front().demand.longestSequence; }
 };
 
-// [format][layer]. Throws InputError if a format does not fit the model.
-std::vector<std::vector<PageLayout>> layoutsOf(std::span<const Format> formats, const ModelDescription& model,
-                                               int pageTokens);
-
-PassPlan planPass(const ModelDescription& model, std::vector<std::vector<PageLayout>> lanes, int tokens, Scalar compute,
+// Steps of `demand.stepTokens`, or if that is 0, of what keeps the device busy. A format may need them longer.
+PassPlan planPass(const ModelDescription& model, std::vector<CacheShape> lanes, CacheDemand demand, Scalar compute,
                   const DeviceInfo& device);
 
 double cacheBytesOf(const PassPlan& plan);
-// Activations and logits.
+// Activations, logits and the caches' scratch memory.
 double workingBytesOf(const PassPlan& plan, const ModelDescription& model);
 
 }  // namespace kvscope

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/jobs/bench_cache.h"
-#include "engine/jobs/kernel_cost.h"
+#include "engine/jobs/kernel_profile.h"
 #include "engine/jobs/model_setup.h"
 #include "engine/support/input_error.h"
 
@@ -12,6 +12,8 @@ namespace {
 
 // Prefill and store take each sequence's last tokens, up to this many over the batch.
 constexpr int mostNewTokens = 8192;
+constexpr int diffusionBlock = 32;
+constexpr size_t layersOfAShape = 32;
 constexpr int mostHeads = 1024;
 constexpr double mostTokens = 1 << 30;
 constexpr int samplesPerRound = 5;
@@ -19,12 +21,10 @@ constexpr size_t mostSamples = 40;
 constexpr double secondsPerMeasurement = 0.25;
 constexpr size_t evictionFactor = 4;
 
-LayerDescription layerToBench(const BenchRequest& request, Job& job) {
+std::vector<LayerDescription> layersToBench(const BenchRequest& request, Job& job) {
     if (request.heads.empty()) {
         ModelSource source(request.model, job.downloadProgress());
-        const std::vector<LayerDescription> layers = readModelDescription(source.fetch(ModelPart::Config)).layers;
-        const auto full = std::ranges::find(layers, 0, &LayerDescription::window);
-        return full == layers.end() ? layers.front() : *full;
+        return readModelDescription(source.fetch(ModelPart::Config)).layers;
     }
     const std::vector<int>& heads = request.heads;
     if (heads.size() != 3 || heads[0] % heads[1] != 0 || heads[0] > mostHeads) {
@@ -33,7 +33,8 @@ LayerDescription layerToBench(const BenchRequest& request, Job& job) {
             "and the head size.",
             mostHeads);
     }
-    return {.queryHeads = heads[0], .kvHeads = heads[1], .headDim = heads[2]};
+    return std::vector(layersOfAShape,
+                       LayerDescription{.queryHeads = heads[0], .kvHeads = heads[1], .headDim = heads[2]});
 }
 
 // Times calls with the device's caches cold, by reading other memory before each.
@@ -42,6 +43,7 @@ public:
     ColdTimer(Backend& backend, size_t largestRead)
         : m_backend(backend),
           m_evictionBytes(evictionBytes(backend)),
+          m_largestRead(largestRead),
           m_memory(backend.allocate(m_evictionBytes + largestRead)) {
         // Untouched pages of a CPU all map to one page of zeros, which would be read from the cache.
         const std::vector<std::byte> filler(size_t{16} << 20, std::byte{0x5a});
@@ -55,17 +57,21 @@ public:
         return roundUp<size_t>(evictionFactor * backend.info().cacheBytes, 1 << 20);
     }
 
-    // Fills in the row's times. The call and its ceiling take turns, so that both meet the same conditions.
-    void measure(const std::function<void()>& call, BenchRow& row) {
-        const auto readCeiling = [&] {
-            m_backend.readThrough(m_memory.get() + m_evictionBytes, wholeChunks(row.bytes));
-        };
-        call();
+    // Fills in the row's cost and times. The call and its ceiling take turns, so that both meet the same conditions.
+    void measure(const std::function<void()>& prepare, const std::function<void(CacheObserver&)>& call, BenchRow& row) {
+        CostCounter cost;
+        prepare();
+        call(cost);
+        row.bytes = cost.total.bytes;
+        row.operations = cost.total.operations;
+        const size_t ceilingBytes = std::min(static_cast<size_t>(row.bytes), m_largestRead) / chunkBytes * chunkBytes;
+        const auto readCeiling = [&] { m_backend.readThrough(m_memory.get() + m_evictionBytes, ceilingBytes); };
         std::array<std::vector<double>, 2> microseconds;
         const Stopwatch stopwatch;
         do {
             for (int sample = 0; sample < samplesPerRound; ++sample) {
-                timeCold(call);
+                prepare();
+                timeCold([&] { call(cost); });
                 timeCold(readCeiling);
             }
             size_t turn = 0;
@@ -95,54 +101,63 @@ private:
 
     Backend& m_backend;
     size_t m_evictionBytes;
+    size_t m_largestRead;
     Buffer m_memory;
 };
 
-void measureKernel(Backend& backend, ColdTimer& timer, const BenchActivations& activations, BenchCache& cache,
-                   BenchRow& row) {
+void measureKernel(ColdTimer& timer, BenchCache& cache, BenchRow& row) {
     const int newTokens = std::clamp(mostNewTokens / row.batch, 1, row.ctx);
     if (row.kernel == "store") {
-        const TokenRows tokens = activations.tokens(0, row.batch * newTokens, cache.slots());
-        row.bytes = storeCost(cache.view().layout, tokens).bytes;
-        timer.measure([&] { backend.store(cache.view(), tokens); }, row);
+        timer.measure([&] { cache.cut(newTokens); }, [&](CacheObserver& observer) { cache.store(observer); }, row);
         row.relativeError = NAN;
         return;
     }
-    const AttentionCall call = cache.attention(row.kernel == "decode" ? 1 : newTokens);
-    const KernelCost cost = attentionCost(call);
-    row.bytes = cost.bytes;
-    row.operations = cost.operations;
-    timer.measure([&] { backend.attend(call); }, row);
-    row.relativeError = cache.relativeError(call);
+    const int block = row.kernel == "block" ? std::min(diffusionBlock, row.ctx) : 1;
+    const int queries = row.kernel == "prefill" ? newTokens : block;
+    timer.measure([] {}, [&](CacheObserver& observer) { cache.attend(queries, block, observer); }, row);
+    row.relativeError = cache.relativeError(queries);
 }
 
 }  // namespace
 
 BenchResults bench(const BenchRequest& request, Job& job) {
     const std::vector<Format> formats = parseFormats(request.formats);
-    const LayerDescription layer = layerToBench(request, job);
+    const std::vector<LayerDescription> layers = layersToBench(request, job);
     const int pageTokens = request.device.pageTokens;
     const int largestBatch = std::ranges::max(request.batches);
-    const double tokens = static_cast<double>(largestBatch) * roundUp(std::ranges::max(request.contexts), pageTokens);
-    const int rows = static_cast<int>(std::min<double>(tokens, std::max(mostNewTokens, largestBatch)));
-    std::vector<PageLayout> layouts;
-    double poolBytes = 0;
-    for (const Format& format : formats) {
-        layouts.push_back(layoutOf(format, layer.kvHeads, layer.headDim, pageTokens));
-        poolBytes = std::max(poolBytes, storedBytes(layouts.back(), tokens));
-    }
+    const int largestContext = std::ranges::max(request.contexts);
+    const double tokens = static_cast<double>(largestBatch) * roundUp(largestContext, largestPageTokens);
+    constexpr std::string_view advice = "Use a smaller --batch or --ctx.";
+    if (tokens > mostTokens)
+        throw InputError("{} tokens are more than the limit of {}. {}", tokens, mostTokens, advice);
+    const int rows = std::min(largestBatch * largestContext, std::max(mostNewTokens, largestBatch * diffusionBlock));
 
     const Device device = openDevice(request.device);
     Backend& backend = *device.backend;
+    // A format that leaves some layers unquantized is timed on one that it quantizes.
+    const auto planFor = [&](const Format& format, int batch, int ctx) {
+        const CacheShape shape = shapeCache(format, layers, device.compute, pageTokens, ctx);
+        const auto smallest = std::ranges::min_element(shape.layers, {}, [](const CacheLayer& each) {
+            return std::pair(each.shape.window > 0, bitsOf(each.codes.sides[Keys].quantizer.element) +
+                                                        bitsOf(each.codes.sides[Values].quantizer.element));
+        });
+        return planCache(shape.only(static_cast<int>(smallest - shape.layers.begin())), {batch, ctx, ctx, rows});
+    };
+    double poolBytes = 0;
+    double scratchBytes = 0;
+    LayerDescription layer;
+    for (const Format& format : formats) {
+        const CachePlan plan = planFor(format, largestBatch, largestContext);
+        poolBytes = std::max(poolBytes, static_cast<double>(plan.bytes()));
+        scratchBytes = std::max(scratchBytes, Workspace::bytesFor(plan));
+        layer = plan.shape.layers.front().shape;
+    }
     const double largestRead = poolBytes + 8.0 * rows * layer.kvHeads * layer.headDim;
-    constexpr std::string_view advice = "Use a smaller --batch or --ctx.";
     requireMemory(backend,
-                  {{"the cache", poolBytes + 8 * tokens},
+                  {{"the cache", poolBytes + scratchBytes},
                    {"activations", BenchActivations::bytesFor(layer, rows)},
                    {"the read ceiling", largestRead + static_cast<double>(ColdTimer::evictionBytes(backend))}},
                   advice);
-    if (tokens > mostTokens)
-        throw InputError("{} tokens are more than the limit of {}. {}", tokens, mostTokens, advice);
 
     const BenchActivations activations(backend, layer, device.compute, rows);
     ColdTimer timer(backend, static_cast<size_t>(largestRead));
@@ -152,13 +167,13 @@ BenchResults bench(const BenchRequest& request, Job& job) {
     job.beginActivity("Timing kernels");
     for (const int batch : request.batches) {
         for (const int ctx : request.contexts) {
-            for (size_t index = 0; index < formats.size(); ++index) {
-                BenchCache cache(backend, layer, layouts[index], activations, batch, ctx);
+            for (const Format& format : formats) {
+                BenchCache cache(backend, planFor(format, batch, ctx), activations);
                 for (const std::string& kernel : request.kernels) {
                     job.advance(static_cast<double>(results.rows.size()) / total);
                     results.rows.push_back(
-                        {kernel, formats[index].name, {layer.queryHeads, layer.kvHeads, layer.headDim}, batch, ctx});
-                    measureKernel(backend, timer, activations, cache, results.rows.back());
+                        {kernel, format.name, {layer.queryHeads, layer.kvHeads, layer.headDim}, batch, ctx});
+                    measureKernel(timer, cache, results.rows.back());
                 }
             }
         }

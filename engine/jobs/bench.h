@@ -16,7 +16,7 @@ struct BenchRequest {
         names.insert(names.begin(), "bf16");
         return names;
     }();
-    std::vector<std::string> kernels{"decode"};  // "decode", "prefill" or "store"
+    std::vector<std::string> kernels{"decode"};  // "decode", "block", "prefill" or "store"
     DeviceRequest device;
 };
 

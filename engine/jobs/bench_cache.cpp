@@ -3,14 +3,12 @@
 #include <numeric>
 #include <random>
 
-#include "engine/forward/lane.h"
-
 namespace kvscope {
 namespace {
 
 // Rows repeat after this many, a prime so that no tile or page sees the same ones twice in a row.
 constexpr int distinctRows = 509;
-constexpr int gatheredTokens = 1024;
+constexpr int gatheredTokens = 8192;
 
 int rowWidth(const LayerDescription& layer) {
     return (layer.queryHeads + 2 * layer.kvHeads) * layer.headDim;
@@ -48,68 +46,74 @@ double BenchActivations::bytesFor(const LayerDescription& layer, int count) {
     return 4.0 * count * (rowWidth(layer) + layer.queryHeads * layer.headDim);
 }
 
-TokenRows BenchActivations::tokens(int first, int count, const int32_t* slots) const {
-    const Rows rows = m_rows.slice(first, count);
-    return {{rows.columns(m_queryWidth, m_kvWidth), rows.columns(m_queryWidth + m_kvWidth, m_kvWidth)}, slots};
+LayerStep BenchActivations::tokens(int count) const {
+    const Rows rows = m_rows.slice(0, count);
+    return {{rows.columns(m_queryWidth, m_kvWidth), rows.columns(m_queryWidth + m_kvWidth, m_kvWidth)},
+            queries(count),
+            output(0),
+            {}};
 }
 
-BenchCache::BenchCache(Backend& backend, const LayerDescription& layer, const PageLayout& layout,
-                       const BenchActivations& activations, int batch, int ctx)
+BenchCache::BenchCache(Backend& backend, const CachePlan& plan, const BenchActivations& activations)
     : m_backend(backend),
-      m_layer(layer),
+      m_layer(plan.shape.layers.front().shape),
       m_activations(activations),
-      m_batch(batch),
-      m_ctx(ctx),
-      m_tableStride(divideUp(ctx, layout.pageTokens)),
-      m_cache(backend, {layout}, batch * m_tableStride),
-      m_slots(backend, static_cast<size_t>(batch) * ctx),
-      m_blockTables(backend, static_cast<size_t>(batch) * m_tableStride),
-      m_lastVisible(backend, activations.count()) {
+      m_ctx(plan.demand.longestSequence),
+      m_workspace(backend),
+      m_cache(backend, plan, m_workspace, {}) {
     m_cache.shuffleFreePages(1);
-    for (size_t index = 0; index < static_cast<size_t>(batch); ++index) {
-        const PagedCache::Sequence sequence = m_cache.open();
-        m_slots.upload(m_cache.append(sequence, ctx), index * ctx);
-        m_blockTables.upload(m_cache.blockTable(sequence), index * m_tableStride);
-    }
-    for (int first = 0; first < batch * ctx; first += activations.count()) {
-        backend.store(view(),
-                      activations.tokens(0, std::min(activations.count(), batch * ctx - first), slots() + first));
+    CacheObserver unobserved;
+    while (std::ssize(m_sequences) < plan.demand.sequences) {
+        const Sequence sequence = m_sequences.emplace_back(m_cache.open());
+        for (int first = 0; first < m_ctx; first += activations.count()) {
+            const int count = std::min(activations.count(), m_ctx - first);
+            m_cache.beginStep(std::array{Feed{sequence, count, m_ctx, true}});
+            m_cache.runLayer(0, activations.tokens(count), unobserved);
+            m_cache.endStep();
+        }
     }
 }
 
-AttentionCall BenchCache::attention(int queries) {
-    std::vector<int32_t> lastVisible(static_cast<size_t>(m_batch) * queries);
-    for (size_t row = 0; row < lastVisible.size(); ++row) {
-        lastVisible[row] = m_ctx - queries + static_cast<int>(row % queries);
-    }
-    m_lastVisible.upload(lastVisible);
-    const int rows = m_batch * queries;
-    AttentionCall call = attentionCallFor(m_layer, view(), m_activations.queries(rows), m_activations.output(rows));
-    call.sequences = m_batch;
-    call.lastVisible = m_lastVisible.data();
-    call.blockTables = m_blockTables.data();
-    call.tableStride = m_tableStride;
-    call.longestSequence = m_ctx;
-    return call;
+void BenchCache::attend(int queries, int block, CacheObserver& observer) {
+    const int rows = static_cast<int>(m_sequences.size()) * queries;
+    m_cache.attend(0, m_sequences, m_activations.queries(rows), m_activations.output(rows), block, observer);
 }
 
-double BenchCache::relativeError(const AttentionCall& call) const {
+void BenchCache::cut(int tokens) {
+    m_cutTokens = tokens;
+    for (const Sequence sequence : m_sequences) m_cache.trim(sequence, m_ctx - tokens);
+    std::vector<Feed> feeds;
+    for (const Sequence sequence : m_sequences) feeds.push_back({sequence, tokens, m_ctx, true});
+    m_cache.beginStep(feeds);
+}
+
+void BenchCache::store(CacheObserver& observer) {
+    m_cache.runLayer(0, m_activations.tokens(static_cast<int>(m_sequences.size()) * m_cutTokens), observer);
+    m_cache.endStep();
+}
+
+double BenchCache::relativeError(int queriesOfEach) {
     const int dim = m_layer.headDim;
     const int kvWidth = m_layer.kvHeads * dim;
-    const int groupWidth = call.queries.width / m_layer.kvHeads;
+    const int groupWidth = m_layer.queryHeads / m_layer.kvHeads * dim;
+    const int rowCount = static_cast<int>(m_sequences.size()) * queriesOfEach;
     const auto lastGroup = [&](Rows rows) {
         return downloadRow(m_backend, rows.slice(rows.count - 1, 1).columns(rows.width - groupWidth, groupWidth));
     };
-    const std::vector<double> queries = lastGroup(call.queries);
+    const std::vector<double> queries = lastGroup(m_activations.queries(rowCount));
     std::vector<double> sums(groupWidth);
     std::vector<double> weights(groupWidth / dim);
 
-    const DeviceRows room(m_backend, Scalar::F32, size_t{sideCount} * gatheredTokens, kvWidth);
-    std::vector<float> slab(size_t{sideCount} * gatheredTokens * kvWidth);
-    for (int first = call.window > 0 ? std::max(0, m_ctx - call.window) : 0; first < m_ctx; first += gatheredTokens) {
+    const size_t slabRows = size_t{sideCount} * std::min(m_ctx, gatheredTokens);
+    const DeviceRows room(m_backend, Scalar::F32, slabRows, kvWidth);
+    std::vector<float> slab(slabRows * kvWidth);
+    const int window = m_layer.window;
+    for (int first = window > 0 ? std::max(0, m_ctx - window) : 0; first < m_ctx; first += gatheredTokens) {
         const int count = std::min(gatheredTokens, m_ctx - first);
         const Rows keys = room.view(count, kvWidth);
-        m_backend.gather(view(), {{keys, keys.slice(count, count)}, slots() + ptrdiff_t{m_batch - 1} * m_ctx + first});
+        for (const Side side : {Keys, Values}) {
+            m_cache.readBack(0, m_sequences.back(), side, first, keys.slice(side * count, count));
+        }
         m_backend.download(slab.data(), keys.data, sizeof(float) * sideCount * count * kvWidth);
         for (size_t token = 0; token < static_cast<size_t>(count); ++token) {
             const float* key = &slab[(token + 1) * kvWidth - dim];
@@ -117,13 +121,13 @@ double BenchCache::relativeError(const AttentionCall& call) const {
             for (size_t head = 0; head < weights.size(); ++head) {
                 // Scores of normal data are small, so f64 needs no running maximum.
                 const double weight =
-                    std::exp(call.scale * std::inner_product(key, key + dim, &queries[head * dim], 0.0));
+                    std::exp(std::inner_product(key, key + dim, &queries[head * dim], 0.0) / std::sqrt(dim));
                 weights[head] += weight;
                 for (int channel = 0; channel < dim; ++channel) sums[head * dim + channel] += weight * value[channel];
             }
         }
     }
-    const std::vector<double> output = lastGroup(call.output);
+    const std::vector<double> output = lastGroup(m_activations.output(rowCount));
     ErrorSums error;
     for (size_t index = 0; index < output.size(); ++index) {
         const double expected = sums[index] / weights[index / dim];

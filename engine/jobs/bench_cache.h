@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/cache/paged_cache.h"
-#include "engine/checkpoint/model_description.h"
+#include "engine/cache/kv_cache.h"
 #include "kernels/device_array.h"
 
 namespace kvscope {
@@ -16,7 +15,8 @@ public:
     int count() const { return m_rows.count; }
     Rows queries(int count) const { return m_rows.slice(0, count).columns(0, m_queryWidth); }
     Rows output(int count) const { return m_output.view(count, m_queryWidth); }
-    TokenRows tokens(int first, int count, const int32_t* slots) const;
+    // It asks for no output.
+    LayerStep tokens(int count) const;
 
 private:
     int m_queryWidth;
@@ -26,31 +26,29 @@ private:
     Rows m_rows;
 };
 
-// One layer's cache, filled with equally long sequences on shuffled pages.
+// A cache of one layer, in which each of the plan's sequences holds a prompt of the longest length, on shuffled pages.
 class BenchCache {
 public:
-    BenchCache(Backend& backend, const LayerDescription& layer, const PageLayout& layout,
-               const BenchActivations& activations, int batch, int ctx);
+    BenchCache(Backend& backend, const CachePlan& plan, const BenchActivations& activations);
 
-    const CacheView& view() const { return m_cache.layer(0); }
-    const int32_t* slots() const { return m_slots.data(); }
+    // The last `queries` tokens of each sequence attend, in blocks as KvCache::attend has them.
+    void attend(int queries, int block, CacheObserver& observer);
+    // Of that call's last row and last KV head, against f64 attention on the dequantized cache.
+    double relativeError(int queriesOfEach);
 
-    // The last `queries` tokens of each sequence attend.
-    AttentionCall attention(int queries);
-    // Of the call's last row and last KV head, against f64 attention on the dequantized cache.
-    double relativeError(const AttentionCall& call) const;
+    // The second puts back the tokens that the first took from the end of each sequence.
+    void cut(int tokens);
+    void store(CacheObserver& observer);
 
 private:
     Backend& m_backend;
     LayerDescription m_layer;
     const BenchActivations& m_activations;
-    int m_batch;
     int m_ctx;
-    int m_tableStride;
-    PagedCache m_cache;
-    DeviceArray<int32_t> m_slots;  // [sequence][position]
-    DeviceArray<int32_t> m_blockTables;
-    DeviceArray<int32_t> m_lastVisible;
+    Workspace m_workspace;
+    KvCache m_cache;
+    std::vector<Sequence> m_sequences;
+    int m_cutTokens = 0;
 };
 
 }  // namespace kvscope

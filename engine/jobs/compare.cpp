@@ -20,22 +20,27 @@ std::string modelLabel(const std::string& model) {
     return folder.filename().string();
 }
 
-LaneInfo describeLane(const Format& format, const ModelDescription& model) {
-    LaneInfo lane{.name = format.name, .sides = {}};
+LaneInfo describeLane(const std::string& name, const CacheShape& shape) {
+    LaneInfo lane{.name = name, .sides = {}};
     double values = 0;
     for (const Side side : {Keys, Values}) {
-        const Quantizer& quantizer = format.sides[side];
-        lane.sides[side] = {bitsOf(quantizer.element), quantizer.rule != ScaleRule::None};
-        for (const LayerDescription& layer : model.layers) {
-            lane.bitsPerValue += bitsPerValue(quantizer, layer.headDim) * layer.kvHeads * layer.headDim;
-            values += layer.kvHeads * layer.headDim;
+        SideInfo& info = lane.sides[side];
+        for (const CacheLayer& layer : shape.layers) {
+            const Quantizer& quantizer = layer.codes.sides[side].quantizer;
+            const int bits = bitsOf(quantizer.element);
+            info = {info.codeBits == 0 ? bits : std::min(info.codeBits, bits), info.scaled || layer.hasScales(side)};
+            const int width = layer.shape.kvHeads * layer.shape.headDim;
+            lane.bitsPerValue += bitsPerValue(quantizer, layer.shape.headDim) * width;
+            values += width;
         }
     }
     lane.bitsPerValue /= values;
     return lane;
 }
 
-RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus, int ctx) {
+RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus,
+                     const PassPlan& plan) {
+    const int ctx = plan.longestSequence();
     const ModelDescription& model = setup.description();
     RunStart start;
     start.version = KVSCOPE_VERSION;
@@ -45,12 +50,14 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     for (const LayerDescription& layer : model.layers) {
         start.layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
     }
-    for (const Format& format : setup.formats()) start.lanes.push_back(describeLane(format, model));
+    for (const CachePlan& lane : plan.lanes) {
+        start.lanes.push_back(describeLane(setup.formats()[start.lanes.size()].name, lane.shape));
+    }
     start.ctx = ctx;
     start.windows = corpus.windows();
     start.pageTokens = request.device.pageTokens;
     start.positionsPerBin = Inspector::positionsPerBinFor(ctx);
-    start.attentionSamples = Inspector::samplesFor(ctx);
+    start.attentionSamples = ErrorProbe::samplesFor(ctx);
     start.device = setup.backend().info().name;
     start.compute = setup.device().computeName();
     start.timer = setup.backend().info().timer;
@@ -71,7 +78,7 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     ModelSetup setup(job, request.model, parseLanes(request.reference, request.formats), request.device);
     const ModelDescription& description = setup.description();
     const int ctx = request.ctx > 0 ? request.ctx : std::clamp(description.trainedPositions, smallestCtx, defaultCtx);
-    const PassPlan plan = setup.plan(ctx);
+    const PassPlan plan = setup.plan({.longestSequence = ctx, .longestPrompt = firstScored(ctx)});
     setup.requireRoomFor(
         plan, Inspector::bytesFor(plan, description) + noiseFloorBytes(plan, description, setup.backend().info()),
         "Use a smaller --ctx or fewer formats.");
@@ -79,7 +86,7 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     const Model model = setup.loadModel();
     WindowRunner runner(setup.backend(), model, plan, request.chunk, corpus.windows(), job);
 
-    job.send(describeRun(request, setup, corpus, ctx));
+    job.send(describeRun(request, setup, corpus, plan));
     sinceStart.emplace();
     try {
         for (int window = 0; window < corpus.windows(); ++window) runner.run(window, corpus.window(window));

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/cache/kv_cache.h"
 #include "engine/jobs/model_setup.h"
 
 namespace kvscope {
@@ -31,6 +32,11 @@ constexpr int firstScored(int ctx) {
 
 constexpr int scoredCount(int ctx) {
     return ctx - 1 - firstScored(ctx);
+}
+
+// The next tokens of a window. A prefix cache stores its prompt and fetches it once.
+constexpr Feed windowFeed(Sequence sequence, int tokens, int ctx) {
+    return {sequence, tokens, firstScored(ctx), true};
 }
 
 }  // namespace kvscope

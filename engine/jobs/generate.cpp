@@ -22,6 +22,7 @@ public:
           m_model(model.description()),
           m_job(job),
           m_pass(backend, model, plan),
+          m_sequence(m_pass.restart()),
           m_anyTarget(backend, 1),
           m_scores(backend, plan.lanes.size()) {}
 
@@ -31,22 +32,25 @@ public:
         std::vector<int32_t> next(lanes.size());
         for (int made = 1; choose(lastRow, lanes, next) && made < maxTokens; ++made) {
             m_fraction = static_cast<double>(made) / maxTokens;
-            m_pass.stepApart(next, *this);
+            std::vector<LaneStep> steps;
+            for (const int32_t token : next) steps.push_back({{{m_sequence, 1}}, {token}});
+            m_pass.stepApart(steps, *this);
             lastRow = 0;
         }
     }
 
 private:
-    void afterAttention(std::span<const CacheWork> /*lanes*/) override { m_job.advance(m_fraction); }
+    void afterAttention(int /*layer*/, const LayerStep& /*firstLane*/) override { m_job.advance(m_fraction); }
 
     // Returns the last token's place in its step.
     int readPrompt(std::span<const int32_t> prompt) {
         m_job.beginActivity("Reading the prompt");
         int count = 0;
         for (auto left = prompt; !left.empty(); left = left.subspan(count)) {
-            m_fraction = m_pass.length() / static_cast<double>(prompt.size());
+            m_fraction = m_pass.cache(0).length(m_sequence) / static_cast<double>(prompt.size());
             count = std::min(m_pass.plan().stepTokens, static_cast<int>(left.size()));
-            m_pass.step(left.first(count), count == std::ssize(left) ? count - 1 : count, *this);
+            m_pass.step({{{m_sequence, count, static_cast<int>(prompt.size())}}, {left.begin(), left.begin() + count}},
+                        count == std::ssize(left) ? count - 1 : count, *this);
         }
         return count - 1;
     }
@@ -71,6 +75,7 @@ private:
     const ModelDescription& m_model;
     Job& m_job;
     ForwardPass m_pass;
+    Sequence m_sequence;
     DeviceArray<int32_t> m_anyTarget;
     DeviceArray<TokenScore> m_scores;
     double m_fraction = 0;
@@ -85,8 +90,8 @@ Generations generate(const GenerateRequest& request, Job& job) {
     const std::vector<int32_t> prompt = tokenizer.encode(request.prompt);
     if (prompt.empty()) throw InputError("The prompt has no tokens. Give some text with --prompt.");
     setup.requireKnown(prompt, "the prompt");
-    PassPlan plan = setup.plan(static_cast<int>(prompt.size()) + request.maxTokens);
-    plan.stepTokens = std::min(plan.stepTokens, static_cast<int>(prompt.size()));
+    const auto promptTokens = static_cast<int>(prompt.size());
+    PassPlan plan = setup.plan({.longestSequence = promptTokens + request.maxTokens, .longestPrompt = promptTokens});
     plan.logitPositions = 1;
     setup.requireRoomFor(plan, 0, "Use a smaller --max-tokens, a shorter prompt or fewer formats.");
     const Model model = setup.loadModel();

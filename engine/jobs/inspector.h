@@ -1,23 +1,24 @@
 #pragma once
 
 #include "engine/forward/forward_pass.h"
+#include "engine/jobs/error_probe.h"
 #include "engine/jobs/job.h"
 
 namespace kvscope {
 
 // Gathers the statistics of each layer and head on the back end. Scales and saturation come from each lane's own
-// cache. Errors are local: the reference's K and V pass through each format and meet the reference's queries.
+// cache, and errors from the ErrorProbe.
 class Inspector {
 public:
-    Inspector(Backend& backend, const ModelDescription& model, const ForwardPass& pass);
+    Inspector(Backend& backend, const Model& model, ForwardPass& pass);
 
     static double bytesFor(const PassPlan& plan, const ModelDescription& model);
-    static int samplesFor(int ctx);
     static int positionsPerBinFor(int ctx) { return divideUp(ctx, positionBins); }
 
-    void beginWindow(int window);
-    // Takes each step's work on a layer, and measures the errors once the window is whole.
-    void observe(std::span<const CacheWork> lanes);
+    void beginWindow(int window) { m_probe.beginWindow(window); }
+    void tallyStored(int lane, int layer, const CacheView& cache, const TokenRows& originals, int firstPosition);
+    // Takes the reference's rows of each step, and measures the errors once the window is whole.
+    void observe(int layer, Sequence sequence, const LayerStep& reference);
     // Sends what the layer has gathered since the last time, if anything.
     void report(int layer, const Job& job);
 
@@ -26,27 +27,18 @@ private:
         DeviceArray<ValueTally> values;  // [head][side]
         DeviceArray<CodeTally> codes;    // [lane][head][side]
         DeviceArray<ErrorSums> errors;   // [lane][K, V, attention][head]
-        DeviceRows sampledQueries;
         bool hasNews = false;
     };
 
     void reset(int layer);
-    void keepSampledQueries(const CacheWork& reference);
-    void measureErrors(int layer);
-    TokenRows slab(const DeviceRows& room, int layer, int first) const;
 
     Backend& m_backend;
     const ModelDescription& m_model;
-    const ForwardPass& m_pass;
+    ForwardPass& m_pass;
     const PassPlan& m_plan;
+    int m_ctx;
     std::vector<LayerTallies> m_layers;
-    std::vector<int32_t> m_samples;  // positions, rising
-    DeviceArray<int32_t> m_samplesOnDevice;
-    Buffer m_probePages;  // one layer in any lane's format, paged as the reference is
-    DeviceRows m_originals;
-    DeviceRows m_roundTripped;
-    DeviceRows m_referenceOutput;
-    DeviceRows m_probeOutput;
+    ErrorProbe m_probe;
 };
 
 }  // namespace kvscope

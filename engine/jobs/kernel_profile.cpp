@@ -1,5 +1,8 @@
 #include "engine/jobs/kernel_profile.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace kvscope {
 
 namespace {
@@ -26,51 +29,46 @@ double medianOfTurns(std::span<const double> times, size_t first) {
 
 }  // namespace
 
-void KernelProfile::count(const Key& key, const KernelCost& cost) {
-    KernelTime& sums = m_sums[key];
-    ++sums.calls;
+void KernelProfile::enter(int lane) {
+    m_lane = lane;
+    m_counted = {};
+}
+
+void KernelProfile::end(Phase phase, const KernelCost& cost) {
+    m_backend.endSection();
+    KernelTime& sums = m_sums[{m_lane, phase == Phase::Store ? "store" : "prefill"}];
+    if (!std::exchange(m_counted[static_cast<size_t>(phase)], true)) ++sums.calls;
     sums.bytes += cost.bytes;
     sums.operations += cost.operations;
+    m_pending.push_back(&sums);
 }
 
-void KernelProfile::store(const CacheWork& work) {
-    const Key key{work.lane, "store"};
-    timeSection(m_backend, [&] { m_backend.store(work.attention.cache, work.tokens); });
-    m_pending.push_back(&m_sums[key]);
-    count(key, storeCost(work.attention.cache.layout, work.tokens));
-}
-
-void KernelProfile::attend(const CacheWork& work) {
-    const Key key{work.lane, "prefill"};
-    timeSection(m_backend, [&] { m_backend.attend(work.attention); });
-    m_pending.push_back(&m_sums[key]);
-    count(key, attentionCost(work.attention));
-}
-
-void KernelProfile::measureDecode(const ForwardPass& pass, const ModelDescription& model, Rows queries, Rows output) {
+void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows queries, Rows output) {
     collect();
-    for (int index = 0; index < pass.plan().laneCount(); ++index) {
-        const Lane& lane = pass.lane(index);
-        std::vector<AttentionCall> calls;
-        for (const LayerDescription& layer : model.layers) {
-            const int width = layer.queryHeads * layer.headDim;
-            const CacheView& cache = lane.cache().layer(static_cast<int>(calls.size()));
-            calls.push_back(
-                lane.over(attentionCallFor(layer, cache, queries.columns(0, width), output.columns(0, width)),
-                          pass.positionsFrom(lane.length() - 1)));
-        }
-        for (const AttentionCall& call : calls) count({index, "decode"}, attentionCost(call));
+    for (int lane = 0; lane < pass.plan().laneCount(); ++lane) {
+        KvCache& cache = pass.cache(lane);
+        const std::vector<CacheLayer>& layers = cache.plan().shape.layers;
+        std::vector<CostCounter> costs;
         // Rounds over all layers leave the device's caches as a decoding loop would, for attention and its ceiling
         // alike.
         for (int round = 0; round < decodeRounds; ++round) {
+            costs.assign(layers.size(), {});
             timeSection(m_backend, [&] {
-                for (const AttentionCall& call : calls) m_backend.attend(call);
-            });
-            timeSection(m_backend, [&] {
-                for (const AttentionCall& call : calls) {
-                    m_backend.readThrough(call.cache.pages, wholeChunks(attentionCost(call).bytes));
+                for (int layer = 0; layer < std::ssize(layers); ++layer) {
+                    const int width = layers[layer].shape.queryHeads * layers[layer].shape.headDim;
+                    cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1,
+                                 costs[layer]);
                 }
             });
+            timeSection(m_backend, [&] {
+                for (int layer = 0; layer < std::ssize(layers); ++layer) cache.readThrough(layer, costs[layer].total);
+            });
+        }
+        KernelTime& sums = m_sums[{lane, "decode"}];
+        for (const CostCounter& cost : costs) {
+            ++sums.calls;
+            sums.bytes += cost.total.bytes;
+            sums.operations += cost.total.operations;
         }
     }
     const std::vector<double> times = m_backend.takeSectionTimes();

@@ -4,20 +4,31 @@
 
 #include "engine/forward/forward_pass.h"
 #include "engine/jobs/job.h"
-#include "engine/jobs/kernel_cost.h"
 
 namespace kvscope {
+
+// Adds up what a cache says that its kernels must do.
+class CostCounter : public CacheObserver {
+public:
+    void end(Phase /*phase*/, const KernelCost& cost) override {
+        total = {total.bytes + cost.bytes, total.rawBytes + cost.rawBytes, total.operations + cost.operations};
+    }
+
+    KernelCost total;
+};
 
 // Times the kernels that an engine would run for each lane, apart from those that gather statistics.
 class KernelProfile {
 public:
     explicit KernelProfile(Backend& backend) : m_backend(backend) {}
 
-    void store(const CacheWork& work);
-    void attend(const CacheWork& work);
+    // A layer's work in one step is one call of each phase, in however many sections it comes.
+    void enter(int lane);
+    void begin() { m_backend.beginSection(); }
+    void end(Phase phase, const KernelCost& cost);
     // One token's attention over each layer of each lane's full cache, and the reading of the same bytes: the
     // median of a few rounds each.
-    void measureDecode(const ForwardPass& pass, const ModelDescription& model, Rows queries, Rows output);
+    void measureDecode(ForwardPass& pass, Sequence sequence, Rows queries, Rows output);
 
     // Waits for the device.
     void collect();
@@ -27,11 +38,11 @@ public:
 private:
     using Key = std::pair<int, std::string>;  // lane and kernel
 
-    void count(const Key& key, const KernelCost& cost);
-
     Backend& m_backend;
     std::map<Key, KernelTime> m_sums;
     std::vector<KernelTime*> m_pending;  // where each open section's time is to be added
+    int m_lane = 0;
+    std::array<bool, 2> m_counted{};  // by phase
 };
 
 }  // namespace kvscope

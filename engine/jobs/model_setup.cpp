@@ -26,11 +26,16 @@ ModelSetup::ModelSetup(Job& job, const std::string& model, std::vector<Format> f
       m_formats(std::move(formats)),
       m_source(model, job.downloadProgress()),
       m_description(readModelDescription(m_source.fetch(ModelPart::Config))),
-      m_layouts(layoutsOf(m_formats, m_description, device.pageTokens)),
+      m_pageTokens(device.pageTokens),
       m_device(openDevice(device)) {}
 
-PassPlan ModelSetup::plan(int tokens) const {
-    return planPass(m_description, m_layouts, tokens, m_device.compute, backend().info());
+PassPlan ModelSetup::plan(const CacheDemand& demand) const {
+    std::vector<CacheShape> lanes;
+    for (const Format& format : m_formats) {
+        lanes.push_back(
+            shapeCache(format, m_description.layers, m_device.compute, m_pageTokens, demand.longestSequence));
+    }
+    return planPass(m_description, std::move(lanes), demand, m_device.compute, backend().info());
 }
 
 void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice) {
@@ -39,8 +44,8 @@ void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, st
                {"statistics", statisticsBytes}};
     m_memoryAdvice = std::move(advice);
     requireMemory(backend(), m_needs, m_memoryAdvice);
-    if (plan.tokens > largestCtx) {
-        throw InputError("{} tokens of context are more than the limit of {}. {}", plan.tokens, largestCtx,
+    if (plan.longestSequence() > largestCtx) {
+        throw InputError("{} tokens of context are more than the limit of {}. {}", plan.longestSequence(), largestCtx,
                          m_memoryAdvice);
     }
 }

@@ -23,7 +23,7 @@ public:
     Backend& backend() const { return *m_device.backend; }
     std::filesystem::path tokenizerFile() { return m_source.fetch(ModelPart::Tokenizer) / "tokenizer.json"; }
 
-    PassPlan plan(int tokens) const;
+    PassPlan plan(const CacheDemand& demand) const;
     // `statisticsBytes` is what the job needs besides the pass.
     void requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice);
     Model loadModel();
@@ -36,7 +36,7 @@ private:
     std::vector<Format> m_formats;
     ModelSource m_source;
     ModelDescription m_description;
-    std::vector<std::vector<PageLayout>> m_layouts;
+    int m_pageTokens;
     Device m_device;
     std::vector<MemoryNeed> m_needs;
     std::string m_memoryAdvice;

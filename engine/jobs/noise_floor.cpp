@@ -9,14 +9,12 @@ constexpr int mostSampleTokens = 256;
 
 // The f32 pass, then the reference. Each takes the sample in one step and has room for all of its logits.
 std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription& model, const DeviceInfo& device) {
-    const int tokens = noiseSampleTokens(plan.tokens);
-    const std::array exact{parseFormat("fp32")};
-    std::array plans{planPass(model, layoutsOf(exact, model, defaultPageTokens), tokens, Scalar::F32, device),
-                     planPass(model, {plan.lanes.front()}, tokens, plan.compute, device)};
-    for (PassPlan& each : plans) {
-        each.stepTokens = tokens;
-        each.logitPositions = scoredCount(tokens);
-    }
+    const int tokens = noiseSampleTokens(plan.longestSequence());
+    const CacheDemand demand{1, tokens, firstScored(tokens), tokens};
+    const CacheShape exact = shapeCache(parseFormat("fp32"), model.layers, Scalar::F32, defaultPageTokens, tokens);
+    std::array plans{planPass(model, {exact}, demand, Scalar::F32, device),
+                     planPass(model, {plan.lanes.front().shape}, demand, plan.compute, device)};
+    for (PassPlan& each : plans) each.logitPositions = scoredCount(tokens);
     return plans;
 }
 
@@ -33,7 +31,7 @@ double noiseFloorBytes(const PassPlan& plan, const ModelDescription& model, cons
 
 NoiseFloor measureNoiseFloor(Backend& backend, const Model& model, const PassPlan& plan,
                              std::span<const int32_t> window, StepObserver& observer) {
-    const auto tokens = window.first(noiseSampleTokens(plan.tokens));
+    const auto tokens = window.first(noiseSampleTokens(plan.longestSequence()));
     const int first = firstScored(static_cast<int>(tokens.size()));
     const int count = scoredCount(static_cast<int>(tokens.size()));
     const int vocabulary = model.description().vocabularySize;
@@ -43,7 +41,8 @@ NoiseFloor measureNoiseFloor(Backend& backend, const Model& model, const PassPla
     int row = 0;
     for (PassPlan& each : planPasses(plan, model.description(), backend.info())) {
         ForwardPass pass(backend, model, std::move(each));
-        pass.step(tokens, first, observer);
+        const auto length = static_cast<int>(tokens.size());
+        pass.step({{windowFeed(pass.restart(), length, length)}, {tokens.begin(), tokens.end()}}, first, observer);
         backend.copy(both.row(row), pass.logits(first, count).data, sizeof(float) * count * vocabulary);
         row += count;
     }

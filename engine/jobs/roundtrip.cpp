@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "engine/cache/kv_cache.h"
 #include "engine/checkpoint/safetensors.h"
-#include "engine/format/format.h"
-#include "engine/forward/lane.h"
 #include "engine/jobs/device.h"
 #include "engine/support/input_error.h"
+#include "kernels/device_array.h"
 
 namespace kvscope {
 namespace {
@@ -29,18 +29,18 @@ void roundtrip(const RoundtripRequest& request) {
     const int tokens = inputs[Keys].rows;
     const int width = inputs[Keys].columns;
     const size_t size = inputs[Keys].size();
-    const PageLayout layout =
-        layoutOf(format, static_cast<int>(shape[1]), static_cast<int>(shape[2]), request.device.pageTokens);
-    const int pages = divideUp(tokens, layout.pageTokens);
+    const auto heads = static_cast<int>(shape[1]);
+    const LayerDescription layer{.queryHeads = heads, .kvHeads = heads, .headDim = width / heads};
+    const Scalar modelType = inputs[Keys].type == inputs[Values].type ? inputs[Keys].type : Scalar::F32;
+    const CachePlan plan = planCache(shapeCache(format, {&layer, 1}, modelType, request.device.pageTokens, tokens),
+                                     {1, tokens, tokens, tokens});
     const Device device = openDevice(request.device);
     Backend& backend = *device.backend;
     requireMemory(backend,
-                  {{"the cache", static_cast<double>(layout.pageBytes() * pages)},
+                  {{"the cache", static_cast<double>(plan.bytes()) + Workspace::bytesFor(plan)},
                    {"the tensors", static_cast<double>(2 * sizeof(float) * sideCount * size)}},
                   "Give fewer tokens.");
 
-    Lane lane(backend, {layout}, pages);
-    lane.extend(tokens);
     std::vector<float> values(sideCount * size);
     for (const Side side : {Keys, Values}) {
         for (size_t index = 0; index < size; ++index) {
@@ -49,10 +49,16 @@ void roundtrip(const RoundtripRequest& request) {
     }
     const DeviceRows room(backend, Scalar::F32, static_cast<size_t>(sideCount) * tokens, width);
     const Rows keys = room.view(tokens, width);
-    const TokenRows rows{{keys, keys.slice(tokens, tokens)}, lane.slotsFrom(0)};
+    const LayerStep step{{keys, keys.slice(tokens, tokens)}, {}, {}, {}};
     backend.upload(keys.data, values.data(), values.size() * sizeof(float));
-    backend.store(lane.cache().layer(0), rows);
-    backend.gather(lane.cache().layer(0), rows);
+    Workspace workspace(backend);
+    KvCache cache(backend, plan, workspace, {});
+    const Sequence sequence = cache.open();
+    CacheObserver unobserved;
+    cache.beginStep(std::array{Feed{sequence, tokens, tokens, true}});
+    cache.runLayer(0, step, unobserved);
+    cache.endStep();
+    for (const Side side : {Keys, Values}) cache.readBack(0, sequence, side, 0, step.sides[side]);
     backend.download(values.data(), keys.data, values.size() * sizeof(float));
 
     std::map<std::string, StoredTensor> outputs;

@@ -11,7 +11,7 @@ struct RoundtripRequest {
     DeviceRequest device;
 };
 
-// Stores the tensors k and v, [tokens, heads, dim], in a paged cache and writes what it reads back, as f32.
+// Stores the tensors k and v, [tokens, heads, dim], in a cache as one prompt, and writes what it reads back, as f32.
 void roundtrip(const RoundtripRequest& request);
 
 }  // namespace kvscope

@@ -15,7 +15,7 @@ class Heartbeat : public StepObserver {
 public:
     explicit Heartbeat(std::function<void()> beat) : m_beat(std::move(beat)) {}
 
-    void afterAttention(std::span<const CacheWork> /*lanes*/) override { m_beat(); }
+    void afterAttention(int /*layer*/, const LayerStep& /*firstLane*/) override { m_beat(); }
 
 private:
     std::function<void()> m_beat;
@@ -41,12 +41,12 @@ WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan&
       m_model(model),
       m_job(job),
       m_pass(backend, model, plan),
-      m_inspector(backend, model.description(), m_pass),
+      m_inspector(backend, model, m_pass),
       m_profile(backend),
-      m_windowTokens(backend, plan.tokens),
+      m_windowTokens(backend, plan.longestSequence()),
       m_scores(backend, plan.lanes.size() * plan.logitPositions),
       m_decodeRows(backend, plan.compute, 2, plan.queryWidth),
-      m_ctx(plan.tokens),
+      m_ctx(plan.longestSequence()),
       m_chunk(chunk),
       m_windows(windows) {}
 
@@ -57,19 +57,21 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
     m_job.send(WindowTokens{window, tokens});
     m_windowTokens.upload(tokens);
     m_inspector.beginWindow(window);
-    m_pass.clear();
+    m_sequence = m_pass.restart();
     if (window == 0) reportMemory();
 
-    while (m_pass.length() < m_ctx) {
-        const int first = m_pass.length();
-        m_stepTokens = nextStepTokens();
-        m_pass.step(std::span(tokens).subspan(first, m_stepTokens),
-                    std::clamp(firstScored(m_ctx) - first, 0, m_stepTokens), *this);
-        scoreStep(first);
+    for (m_step = {}; m_step.end < m_ctx;) {
+        m_step = {m_step.end, m_step.end + nextStepTokens()};
+        const LaneStep step{{windowFeed(m_sequence, m_step.size(), m_ctx)},
+                            {tokens.begin() + m_step.begin, tokens.begin() + m_step.end}};
+        m_pass.step(step, std::clamp(firstScored(m_ctx) - m_step.begin, 0, m_step.size()), *this);
+        const auto stage = [&](int length) { return int64_t{length} * memoryReportsPerWindow / m_ctx; };
+        if (stage(m_step.end) > stage(m_step.begin)) reportMemory();
+        scoreStep(m_step.begin);
         m_profile.collect();
     }
     const Rows decodeRows = m_decodeRows.view(2, m_pass.plan().queryWidth);
-    m_profile.measureDecode(m_pass, m_model.description(), decodeRows.slice(0, 1), decodeRows.slice(1, 1));
+    m_profile.measureDecode(m_pass, m_sequence, decodeRows.slice(0, 1), decodeRows.slice(1, 1));
     m_profile.report(window, m_job);
 
     if (window == 0) {
@@ -81,38 +83,46 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
 }
 
 int WindowRunner::nextStepTokens() const {
-    const int done = m_pass.length();
+    const int done = m_step.end;
     const int most = std::min(m_pass.plan().stepTokens, m_ctx - done);
     if (m_chunk == 0) return most;
     return std::min(most, done < firstScored(m_ctx) ? firstScored(m_ctx) - done : m_chunk);
 }
 
+void WindowRunner::enter(int lane, int layer) {
+    m_lane = lane;
+    m_layer = layer;
+    m_profile.enter(lane);
+}
+
 // Steps of one token are not timed: decoding is measured apart, at one length for all.
-void WindowRunner::store(Backend& backend, const CacheWork& work) {
-    m_stepTokens > 1 ? m_profile.store(work) : StepObserver::store(backend, work);
+void WindowRunner::begin(Phase /*phase*/) {
+    if (m_step.size() > 1) m_profile.begin();
 }
 
-void WindowRunner::attend(Backend& backend, const CacheWork& work) {
-    m_stepTokens > 1 ? m_profile.attend(work) : StepObserver::attend(backend, work);
+void WindowRunner::end(Phase phase, const KernelCost& cost) {
+    if (m_step.size() > 1) m_profile.end(phase, cost);
 }
 
-void WindowRunner::afterAttention(std::span<const CacheWork> lanes) {
-    const CacheWork& reference = lanes.front();
-    const auto stage = [&](int tokens) { return int64_t{tokens} * memoryReportsPerWindow / m_ctx; };
-    if (reference.layer == 0 && stage(m_pass.length()) > stage(reference.firstPosition)) reportMemory();
+void WindowRunner::stored(const CacheView& cache, const TokenRows& originals, int firstPosition) {
+    m_inspector.tallyStored(m_lane, m_layer, cache, originals, firstPosition);
+}
 
-    m_inspector.observe(lanes);
-    if (m_pass.length() == m_ctx) {
-        const Rows last = reference.queries.slice(m_stepTokens - 1, 1);
-        m_backend.copy(m_decodeRows.view(1, last.width).data, last.data, static_cast<size_t>(rowBytes(last)));
-        if (m_window == m_nextReportedWindow) m_inspector.report(reference.layer, m_job);
+void WindowRunner::afterAttention(int layer, const LayerStep& reference) {
+    m_inspector.observe(layer, m_sequence, reference);
+    if (m_step.end == m_ctx) {
+        const Rows last = reference.queries.slice(m_step.size() - 1, 1);
+        m_backend.copy(m_decodeRows.view(1, last.width).data, last.data,
+                       static_cast<size_t>(last.width) * bytesOf(last.type));
     }
-    advance((reference.layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
+    const bool startsRun = m_window == 0 && m_step.begin == 0;
+    if (startsRun || (m_step.end == m_ctx && m_window == m_nextReportedWindow)) m_inspector.report(layer, m_job);
+    advance((layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
 }
 
 void WindowRunner::scoreStep(int firstPosition) {
     const PassPlan& plan = m_pass.plan();
-    const int end = std::min(m_pass.length(), m_ctx - 1);
+    const int end = std::min(m_step.end, m_ctx - 1);
     for (int position = std::max(firstPosition, firstScored(m_ctx)); position < end; position += plan.logitPositions) {
         const size_t count = std::min(plan.logitPositions, end - position);
         m_backend.score(m_pass.logits(position - firstPosition, static_cast<int>(count)), plan.laneCount(),
@@ -127,18 +137,21 @@ void WindowRunner::scoreStep(int firstPosition) {
     }
 }
 
-void WindowRunner::reportMemory() const {
+void WindowRunner::reportMemory() {
     for (int lane = 0; lane < m_pass.plan().laneCount(); ++lane) {
-        const PagedCache& cache = m_pass.lane(lane).cache();
+        const KvCache& cache = m_pass.cache(lane);
+        const CacheShape& shape = cache.plan().shape;
         const PoolUse use = cache.use();
-        m_job.send(MemoryUse{.lane = lane,
-                             .tokens = use.tokens,
-                             .codeBytes = use.codeBytes,
-                             .scaleBytes = use.scaleBytes,
-                             .paddingBytes = use.paddingBytes,
-                             .unfilledBytes = use.unfilledBytes,
-                             .freeBytes = use.freeBytes,
-                             .bytesPerToken = static_cast<double>(cache.pageBytes()) / cache.pageTokens()});
+        m_job.send(
+            MemoryUse{.lane = lane,
+                      .tokens = use.tokens,
+                      .codeBytes = use.codeBytes,
+                      .scaleBytes = use.scaleBytes,
+                      .paddingBytes = use.paddingBytes,
+                      .unfilledBytes = use.unfilledBytes,
+                      .freeBytes = use.freeBytes,
+                      .bytesPerToken = static_cast<double>(pageBytesOf(shape.codeLayouts())) / shape.paging.pageTokens,
+                      .residualBytes = use.residualBytes});
     }
 }
 
@@ -147,7 +160,7 @@ void WindowRunner::reportLayers() {
 }
 
 void WindowRunner::advance(double shareOfStep) {
-    const double tokensDone = m_pass.length() - (1 - shareOfStep) * m_stepTokens;
+    const double tokensDone = m_step.begin + shareOfStep * m_step.size();
     m_job.advance((m_window + tokensDone / m_ctx) / m_windows);
 }
 

@@ -16,13 +16,15 @@ public:
     void reportLayers();
 
 private:
-    void store(Backend& backend, const CacheWork& work) override;
-    void attend(Backend& backend, const CacheWork& work) override;
-    void afterAttention(std::span<const CacheWork> lanes) override;
+    void enter(int lane, int layer) override;
+    void begin(Phase phase) override;
+    void end(Phase phase, const KernelCost& cost) override;
+    void stored(const CacheView& cache, const TokenRows& originals, int firstPosition) override;
+    void afterAttention(int layer, const LayerStep& reference) override;
 
     int nextStepTokens() const;
     void scoreStep(int firstPosition);
-    void reportMemory() const;
+    void reportMemory();
     void advance(double shareOfStep);
 
     Backend& m_backend;
@@ -38,7 +40,10 @@ private:
     int m_chunk;
     int m_windows;
     int m_window = 0;
-    int m_stepTokens = 0;
+    Sequence m_sequence = 0;
+    Range m_step;
+    int m_lane = 0;
+    int m_layer = 0;
     int m_nextReportedWindow = 0;
 };
 

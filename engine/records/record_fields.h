@@ -75,7 +75,7 @@ auto fieldsOf(MaybeConst<WindowTokens> auto& x) {
 
 auto fieldsOf(MaybeConst<MemoryUse> auto& x) {
     return std::tie(x.lane, x.tokens, x.codeBytes, x.scaleBytes, x.paddingBytes, x.unfilledBytes, x.freeBytes,
-                    x.bytesPerToken);
+                    x.bytesPerToken, x.residualBytes);
 }
 
 auto fieldsOf(MaybeConst<KernelTime> auto& x) {

@@ -132,6 +132,7 @@ struct MemoryUse {
     int64_t unfilledBytes = 0;  // the empty slots of pages in use
     int64_t freeBytes = 0;      // pages not in use
     double bytesPerToken = 0;   // of a full page, over all layers
+    int64_t residualBytes = 0;  // beside the pool: pages of the tokens that the format keeps unquantized
 };
 
 // Sums over some calls of one kernel in one window. Not sent if the timer gave no time.

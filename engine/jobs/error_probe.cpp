@@ -1,0 +1,144 @@
+#include "engine/jobs/error_probe.h"
+
+#include <algorithm>
+#include <random>
+
+#include "engine/jobs/corpus.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int mostSamples = 64;
+
+bool servesBoth(const CacheLayer& one, const CacheLayer& other) {
+    const auto sizes = [](const LayerDescription& shape) {
+        return std::array{shape.queryHeads, shape.kvHeads, shape.headDim, shape.window};
+    };
+    return one.format == other.format && sizes(one.shape) == sizes(other.shape);
+}
+
+struct ProbePlans {
+    std::vector<CachePlan> caches;
+    std::vector<std::vector<size_t>> indices;  // [lane][layer]
+};
+
+// Layers that are alike take turns with one cache.
+ProbePlans planProbes(const PassPlan& plan) {
+    const int ctx = plan.longestSequence();
+    const Format unquantized = parseFormat(plan.compute == Scalar::F32 ? "fp32" : "bf16");
+    ProbePlans plans;
+    for (const CachePlan& lane : plan.lanes) {
+        const bool isReference = plans.indices.empty();
+        std::vector<size_t>& indices = plans.indices.emplace_back();
+        const auto firstOwn = std::ssize(plans.caches);
+        for (const CacheLayer& layer : lane.shape.layers) {
+            CacheShape shape = isReference
+                                   ? shapeCache(unquantized, {&layer.shape, 1}, plan.compute, rawPageTokens, ctx)
+                                   : lane.shape.only(static_cast<int>(indices.size()));
+            const auto found = std::find_if(
+                plans.caches.begin() + firstOwn, plans.caches.end(),
+                [&](const CachePlan& each) { return servesBoth(each.shape.layers.front(), shape.layers.front()); });
+            indices.push_back(found - plans.caches.begin());
+            if (found == plans.caches.end())
+                plans.caches.push_back(planCache(std::move(shape), {1, ctx, firstScored(ctx), ctx}));
+        }
+    }
+    return plans;
+}
+
+}  // namespace
+
+ErrorProbe::ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass)
+    : m_backend(backend),
+      m_model(model),
+      m_pass(pass),
+      m_ctx(pass.plan().longestSequence()),
+      m_samples(samplesFor(m_ctx)),
+      m_originals(backend, Scalar::F32, static_cast<size_t>(sideCount) * m_ctx, pass.plan().kvWidth),
+      m_readBack(backend, Scalar::F32, m_ctx, pass.plan().kvWidth),
+      m_expected(backend, Scalar::F32, m_samples.size(), pass.plan().queryWidth),
+      m_found(backend, Scalar::F32, m_samples.size(), pass.plan().queryWidth) {
+    for (size_t layer = 0; layer < model.description().layers.size(); ++layer) {
+        m_sampledQueries.emplace_back(backend, pass.plan().compute, m_samples.size(), pass.plan().queryWidth);
+    }
+    ProbePlans plans = planProbes(pass.plan());
+    for (CachePlan& each : plans.caches) {
+        m_caches.emplace_back(backend, std::move(each), pass.workspace(), std::span<const GivenScales>());
+    }
+    for (const std::vector<size_t>& indices : plans.indices) {
+        std::vector<KvCache*>& caches = m_cacheOf.emplace_back();
+        for (const size_t index : indices) caches.push_back(&m_caches[index]);
+    }
+}
+
+double ErrorProbe::bytesFor(const PassPlan& plan) {
+    const double layers = static_cast<double>(plan.lanes.front().shape.layers.size());
+    // K and V as they were and as they are turned, and one of them read back.
+    double bytes = 4.0 * (5.0 * plan.longestSequence() * plan.kvWidth + (layers + 2) * mostSamples * plan.queryWidth);
+    for (const CachePlan& each : planProbes(plan).caches) bytes += static_cast<double>(each.bytes());
+    return bytes;
+}
+
+int ErrorProbe::samplesFor(int ctx) {
+    return std::min(mostSamples, scoredCount(ctx));
+}
+
+// One position from each of as many equal stretches, seeded by the window alone so that every device takes the same.
+void ErrorProbe::beginWindow(int window) {
+    std::mt19937 random(window);
+    const auto stretchStart = [&](size_t index) {
+        return firstScored(m_ctx) + index * scoredCount(m_ctx) / m_samples.size();
+    };
+    for (size_t index = 0; index < m_samples.size(); ++index) {
+        const size_t length = stretchStart(index + 1) - stretchStart(index);
+        m_samples[index] = static_cast<int32_t>(stretchStart(index) + random() % length);
+    }
+}
+
+void ErrorProbe::keepSampledQueries(int layer, Rows queries, int firstPosition) {
+    const Rows kept = m_sampledQueries[layer].view(static_cast<int>(m_samples.size()), queries.width);
+    for (int index = 0; index < kept.count; ++index) {
+        const int row = m_samples[index] - firstPosition;
+        if (row < 0 || row >= queries.count) continue;
+        m_backend.copy(kept.row(index), queries.row(row), static_cast<size_t>(queries.width) * bytesOf(queries.type));
+    }
+}
+
+void ErrorProbe::measure(int layer, Sequence sequence, ErrorSums* sums) {
+    const LayerDescription& shape = m_model.description().layers[layer];
+    const int kvWidth = shape.kvHeads * shape.headDim;
+    const Rows originals = m_originals.view(m_ctx, kvWidth);
+    const Rows queries =
+        m_sampledQueries[layer].view(static_cast<int>(m_samples.size()), shape.queryHeads * shape.headDim);
+    const Rows expected = m_expected.view(queries.count, queries.width);
+    LayerStep step{{originals, originals.slice(m_ctx, m_ctx)}, queries, expected, m_samples};
+    for (const Side side : {Keys, Values}) m_pass.cache(0).readBack(layer, sequence, side, 0, step.sides[side]);
+    replay(*m_cacheOf.front()[layer], {}, step);
+
+    step.output = m_found.view(queries.count, queries.width);
+    const Rows readBack = m_readBack.view(m_ctx, kvWidth);
+    for (int lane = 1; lane < std::ssize(m_cacheOf); ++lane) {
+        KvCache& cache = *m_cacheOf[lane][layer];
+        const Sequence replayed = replay(cache, m_model.cacheScales().subspan(layer, 1), step);
+        const auto sumsOf = [&](int kind) {
+            return sums + static_cast<ptrdiff_t>(lane * errorKinds + kind) * shape.kvHeads;
+        };
+        m_backend.sumErrors(expected, step.output, shape.kvHeads, sumsOf(attentionErrors));
+        for (const Side side : {Keys, Values}) {
+            cache.readBack(0, replayed, side, 0, readBack);
+            m_backend.sumErrors(step.sides[side], readBack, shape.kvHeads, sumsOf(side));
+        }
+    }
+}
+
+Sequence ErrorProbe::replay(KvCache& cache, std::span<const GivenScales> scales, const LayerStep& step) const {
+    CacheObserver unobserved;
+    cache.reset(scales);
+    const Sequence sequence = cache.open();
+    cache.beginStep(std::array{windowFeed(sequence, m_ctx, m_ctx)});
+    cache.runLayer(0, step, unobserved);
+    cache.endStep();
+    return sequence;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "engine/forward/forward_pass.h"
+
+namespace kvscope {
+
+// Measures each layer's local errors: the reference's K and V of a whole window pass through a one-layer cache in each
+// format, call by call as the lane's own do, and meet a sample of the reference's queries.
+class ErrorProbe {
+public:
+    static constexpr int attentionErrors = sideCount;  // they follow those of K and V
+    static constexpr int errorKinds = sideCount + 1;
+
+    ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass);
+
+    static double bytesFor(const PassPlan& plan);
+    static int samplesFor(int ctx);
+
+    void beginWindow(int window);
+    void keepSampledQueries(int layer, Rows queries, int firstPosition);
+    // Adds to `sums`, which are [lane][kind][head].
+    void measure(int layer, Sequence sequence, ErrorSums* sums);
+
+private:
+    Sequence replay(KvCache& cache, std::span<const GivenScales> scales, const LayerStep& step) const;
+
+    Backend& m_backend;
+    const Model& m_model;
+    ForwardPass& m_pass;
+    int m_ctx;
+    std::vector<int32_t> m_samples;            // positions, rising
+    std::vector<DeviceRows> m_sampledQueries;  // by layer
+    std::deque<KvCache> m_caches;
+    std::vector<std::vector<KvCache*>> m_cacheOf;  // [lane][layer]; the reference's is unquantized
+    DeviceRows m_originals;
+    DeviceRows m_readBack;
+    DeviceRows m_expected;
+    DeviceRows m_found;
+};
+
+}  // namespace kvscope
