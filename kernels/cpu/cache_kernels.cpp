@@ -1,5 +1,7 @@
 #include "kernels/cpu/cache_kernels.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/cache_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -10,50 +12,40 @@ HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
 namespace {
 
-GroupRange rangeInOrder(const float* values, int count) {
-    GroupRange range;
-    for (int index = 0; index < count; ++index) range.add(values[index]);
-    return range;
+HWY_NOINLINE GroupRange rangeInOrder(const float* values, int count) {
+    return rangeOfValues(values, count);
 }
 
 HWY_INLINE GroupRange rangeOf(const float* values, int count) {
     constexpr hn::CappedTag<float, headDimMultiple> few;
     auto lowest = hn::Set(few, INFINITY);
     auto highest = hn::Set(few, -INFINITY);
+    auto nans = hn::FirstN(few, 0);
     for (int index = 0; index < count; index += hn::MaxLanes(few)) {
         const auto some = hn::LoadU(few, values + index);
+        nans = hn::Or(nans, hn::IsNaN(some));
         lowest = hn::IfThenElse(some < lowest, some, lowest);
         highest = hn::IfThenElse(some > highest, some, highest);
     }
     const float low = hn::GetLane(hn::MinOfLanes(few, lowest));
     const float high = hn::GetLane(hn::MaxOfLanes(few, highest));
     // Only between ends of equal magnitude does the order of the values decide.
-    if (fabsf(low) == fabsf(high)) return rangeInOrder(values, count);
+    if (fabsf(low) == fabsf(high) || !hn::AllFalse(few, nans)) return rangeInOrder(values, count);
     return {low, high, copysignf(greater(fabsf(low), fabsf(high)), low + high)};
 }
 
-// The rounding is a constant so that the loop has no branch.
-template <Element E, Rounding R>
-HWY_INLINE void encodeRounded(Quantizer quantizer, const float* values, GroupScale scale, uint32_t* codes) {
-    quantizer.rounding = R;
-    const float reciprocal = scale.reciprocal();
-    for (int index = 0; index < quantizer.groupSize; ++index) {
-        codes[index] = encode<E>(quantizer, values[index], scale.offset, reciprocal);
-    }
+template <Element E>
+HWY_NOINLINE ChosenScale fitScale(const Quantizer& quantizer, const float* values, float headScale) {
+    return chooseScaleOfValues<E>(quantizer, values, headScale);
 }
 
 template <Element E>
-HWY_INLINE void encodeGroup(const Quantizer& quantizer, const float* values, GroupScale scale, uint32_t* codes) {
-    switch (isInteger(E) ? quantizer.rounding : Rounding::HalfAway) {
-    case Rounding::HalfAway:
-        return encodeRounded<E, Rounding::HalfAway>(quantizer, values, scale, codes);
-    case Rounding::AddHalfAway:
-        return encodeRounded<E, Rounding::AddHalfAway>(quantizer, values, scale, codes);
-    case Rounding::AddHalfUp:
-        return encodeRounded<E, Rounding::AddHalfUp>(quantizer, values, scale, codes);
-    case Rounding::FusedAddHalfUp:
-        return encodeRounded<E, Rounding::FusedAddHalfUp>(quantizer, values, scale, codes);
+HWY_INLINE ChosenScale scaleOfGroup(const Quantizer& quantizer, const float* values, float headScale) {
+    if constexpr (!isFloat(E)) {
+        if (needsAllValues(quantizer)) return fitScale<E>(quantizer, values, headScale);
     }
+    const GroupRange range = quantizer.rule == ScaleRule::None ? GroupRange{} : rangeOf(values, quantizer.groupSize);
+    return chooseScale<E>(quantizer, range, headScale);
 }
 
 template <Element E>
@@ -63,26 +55,28 @@ HWY_NOINLINE void storeSide(const CacheView& cache, Side which, Rows rows, const
     const int groupSize = side.quantizer.groupSize;
     const int groups = headDim / groupSize;
     auto* values = scratch.take<float>(rows.width);
-    auto* scales = scratch.take<GroupScale>(rows.width / groupSize);
-    HWY_ALIGN uint32_t codes[largestHeadDim] = {};  // zero past the head, which pads the last chunk
+    auto* scales = scratch.take<ChosenScale>(rows.width / groupSize);
+    HWY_ALIGN uint32_t codes[largestHeadDim] = {};  // zero past the head, which pads the last block
     for (int token = 0; token < rows.count; ++token) {
         prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), rows.width, values);
         // All scales first: each is a long chain of steps, and so the chains overlap.
-        for (int first = 0, group = 0; first < rows.width; first += groupSize, ++group) {
-            scales[group] =
-                side.groups == 0 ? GroupScale{} : chooseScale<E>(side.quantizer, rangeOf(values + first, groupSize));
+        for (int head = 0, group = 0; head < cache.layout.heads; ++head) {
+            for (; group < (head + 1) * groups; ++group) {
+                scales[group] = scaleOfGroup<E>(side.quantizer, values + ptrdiff_t{group} * groupSize,
+                                                cache.headScale(which, head));
+            }
         }
         for (int head = 0; head < cache.layout.heads; ++head) {
             if (token + fullTileTokens < rows.count)
                 prefetchShare(side, cache.row(slots[token + fullTileTokens], head));
             const StoredRow row = cache.row(slots[token], head);
             for (int group = 0, first = 0; group < groups; ++group, first += groupSize) {
-                const GroupScale& scale = scales[head * groups + group];
-                row.setScale(side, group, scale);
-                encodeGroup<E>(side.quantizer, &values[head * headDim + first], scale, codes + first);
+                const ChosenScale& scale = scales[head * groups + group];
+                row.setScale(side, group, scale.stored);
+                encodeRun<E>(side.quantizer, &values[head * headDim + first], groupSize, scale, codes + first);
             }
-            packCodes<E>(codes, side, row);
+            packCodes<E>(codes, headDim, side, row);
         }
     }
 }
@@ -98,12 +92,10 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
             if (token + fullTileTokens < rows.count)
                 prefetchShare(side, cache.row(slots[token + fullTileTokens], head));
             const StoredRow row = cache.row(slots[token], head);
-            unpackCodes<E>(side, row, codes);
+            unpackCodes<E>(side, row, cache.layout.headDim, codes);
             for (int group = 0, first = 0; first < cache.layout.headDim; ++group, first += groupSize) {
-                const GroupScale scale = row.scale(side, group);
-                for (int channel = first; channel < first + groupSize; ++channel) {
-                    values[channel] = decode<E>(side.quantizer.rule, codes[channel], scale);
-                }
+                const Decoding decoding = row.decoding(side, group, cache.headScale(which, head));
+                decodeRun<E>(side.quantizer, codes + first, groupSize, decoding, values + first);
             }
         }
     }
@@ -113,7 +105,8 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
 
 void storeTokens(const CacheView& cache, const TokenRows& tokens, int first, int end, Scratch& scratch) {
     for (const Side side : {Keys, Values}) {
-        const Rows rows = tokens.sides[side].slice(first, end - first);
+        if (first >= tokens.sides[side].count) continue;
+        const Rows rows = tokens.sides[side].slice(first, std::min(end, tokens.sides[side].count) - first);
         withElement(cache.layout.sides[side].quantizer.element, [&](auto element) HWY_ATTR {
             storeSide<element.value>(cache, side, rows, tokens.slots + first, scratch);
         });
@@ -122,7 +115,8 @@ void storeTokens(const CacheView& cache, const TokenRows& tokens, int first, int
 
 void gatherTokens(const CacheView& cache, const TokenRows& tokens, int first, int end) {
     for (const Side side : {Keys, Values}) {
-        const Rows rows = tokens.sides[side].slice(first, end - first);
+        if (first >= tokens.sides[side].count) continue;
+        const Rows rows = tokens.sides[side].slice(first, std::min(end, tokens.sides[side].count) - first);
         withElement(cache.layout.sides[side].quantizer.element,
                     [&](auto element) HWY_ATTR { gatherSide<element.value>(cache, side, rows, tokens.slots + first); });
     }
@@ -133,21 +127,26 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kvscope::cpu {
+namespace {
+
+size_t valuesPerToken(const TokenRows& tokens) {
+    return tokens.sides[Keys].width + tokens.sides[Values].width;
+}
+
+}  // namespace
 
 HWY_EXPORT(storeTokens);
 HWY_EXPORT(gatherTokens);
 
 void store(Workers& workers, const CacheView& cache, const TokenRows& tokens) {
     const auto kernel = &HWY_DYNAMIC_DISPATCH(storeTokens);
-    const Rows& keys = tokens.sides[Keys];
-    workers.runRows(keys.count, size_t{sideCount} * keys.width,
+    workers.runRows(tokens.count(), valuesPerToken(tokens),
                     [&](int first, int end, Scratch& scratch) { kernel(cache, tokens, first, end, scratch); });
 }
 
 void gather(Workers& workers, const CacheView& cache, const TokenRows& tokens) {
     const auto kernel = &HWY_DYNAMIC_DISPATCH(gatherTokens);
-    const Rows& keys = tokens.sides[Keys];
-    workers.runRows(keys.count, size_t{sideCount} * keys.width,
+    workers.runRows(tokens.count(), valuesPerToken(tokens),
                     [&](int first, int end, Scratch&) { kernel(cache, tokens, first, end); });
 }
 

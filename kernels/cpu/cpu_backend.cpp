@@ -11,8 +11,11 @@
 #include "kernels/cpu/cache_kernels.h"
 #include "kernels/cpu/decode_attention.h"
 #include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/map_kernels.h"
+#include "kernels/cpu/measure_kernels.h"
 #include "kernels/cpu/prefill_attention.h"
 #include "kernels/cpu/projector.h"
+#include "kernels/cpu/regroup_kernel.h"
 #include "kernels/cpu/row_kernels.h"
 #include "kernels/cpu/score_kernel.h"
 #include "kernels/cpu/tally_kernels.h"
@@ -104,6 +107,23 @@ public:
         } else if (rows > 0) {
             cpu::attendRowByRow(m_workers, call);
         }
+    }
+
+    void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) override {
+        cpu::blend(m_workers, sum, added, queryHeads, out);
+    }
+
+    void turn(const TurnCall& call) override { cpu::turn(m_workers, call); }
+
+    void regroup(const Regrouping& regrouping, Rows original, Rows stored, bool restores) override {
+        cpu::regroup(m_workers, regrouping, original, stored, restores);
+    }
+
+    void findPeaks(Rows rows, int heads, float* peaks) override { cpu::findPeaks(m_workers, rows, heads, peaks); }
+    void averageColumns(Rows rows, float* means) override { cpu::averageColumns(rows, means); }
+
+    void measureRefit(const Quantizer& quantizer, Rows rows, double* errors) override {
+        cpu::measureRefit(m_workers, quantizer, rows, errors);
     }
 
     void score(Rows logits, int lanes, const int32_t* targets, TokenScore* scores) override {

@@ -22,13 +22,13 @@ int splitsFor(int units, int longest, int threads) {
 
 // Splits meet at whole blocks, counted from the tile that the row sees first.
 Span splitOf(Span visible, int split, int splits) {
-    const int start = visible.first / fullTileTokens * fullTileTokens;
+    const int start = visible.firstTilePosition();
     const int length = roundUp(divideUp(visible.end - start, splits), blockTokens);
     return visible.within({start + split * length, start + (split + 1) * length});
 }
 
-// `parts` has one head's softmax over each split, `stride` apart. The first is used up.
-void merge(PartialSoftmax* parts, int splits, ptrdiff_t stride, Rows out) {
+// `parts` has one head's softmax over each split, `stride` apart. The first becomes the whole.
+void merge(PartialSoftmax* parts, int splits, ptrdiff_t stride, float valueScale, Rows out) {
     PartialSoftmax& whole = parts[0];
     for (int split = 1; split < splits; ++split) {
         const PartialSoftmax& part = parts[split * stride];
@@ -41,7 +41,7 @@ void merge(PartialSoftmax* parts, int splits, ptrdiff_t stride, Rows out) {
             whole.sums[channel] = whole.sums[channel] * kept + part.sums[channel] * added;
         }
     }
-    const float factor = whole.total == 0 ? 0 : 1 / whole.total;
+    const float factor = whole.total == 0 ? 0 : valueScale / whole.total;
     for (int channel = 0; channel < out.width; ++channel) whole.sums[channel] *= factor;
     convertRows({reinterpret_cast<std::byte*>(whole.sums), Scalar::F32, 1, out.width, out.width}, out);
 }
@@ -53,8 +53,7 @@ void attendRowByRow(Workers& workers, const AttentionCall& call) {
     const int group = call.queryHeads / layout.heads;
     const int unitsPerHead = divideUp(group, mostDecodeHeads);
     const int units = call.queries.count * layout.heads * unitsPerHead;
-    const int longest = call.window > 0 ? std::min(call.window, call.longestSequence) : call.longestSequence;
-    const int splits = splitsFor(units, longest, workers.count());
+    const int splits = splitsFor(units, call.mostVisible, workers.count());
     const int unitHeads = std::min(group, mostDecodeHeads);
 
     const auto unitAt = [&](int unit) {
@@ -65,8 +64,10 @@ void attendRowByRow(Workers& workers, const AttentionCall& call) {
     };
     const auto finish = [&](const DecodeTask& task, PartialSoftmax* parts) {
         for (int index = 0; index < task.queryHeads; ++index) {
-            const int column = (task.firstQueryHead + index) * layout.headDim;
-            merge(parts + index, splits, unitHeads, call.output.slice(task.row, 1).columns(column, layout.headDim));
+            const int head = task.firstQueryHead + index;
+            merge(parts + index, splits, unitHeads, call.cache.headScale(Values, task.kvHead),
+                  call.output.slice(task.row, 1).columns(head * layout.headDim, layout.headDim));
+            setLogWeight(call, task.row, head, parts[index].peak, parts[index].total);
         }
     };
 
@@ -74,16 +75,17 @@ void attendRowByRow(Workers& workers, const AttentionCall& call) {
     const size_t partsPerUnit = static_cast<size_t>(splits) * unitHeads;
     const auto shared = std::make_unique_for_overwrite<PartialSoftmax[]>(splits > 1 ? units * partsPerUnit : 0);
     std::vector<std::atomic<int>> splitsDone(units);
-    workers.run(units * splits, static_cast<size_t>(units) * longest * layout.headDim, [&](int index, Worker& worker) {
-        const int unit = index % units;
-        const int split = index / units;
-        DecodeTask task = unitAt(unit);
-        task.tokens = splitOf(task.tokens, split, splits);
-        PartialSoftmax* parts =
-            splits > 1 ? &shared[unit * partsPerUnit] : worker.scratch.take<PartialSoftmax>(unitHeads);
-        attendSpan(call, task, parts + ptrdiff_t{split} * unitHeads, worker.scratch);
-        if (++splitsDone[unit] == splits) finish(task, parts);
-    });
+    workers.run(units * splits, static_cast<size_t>(units) * call.mostVisible * layout.headDim,
+                [&](int index, Worker& worker) {
+                    const int unit = index % units;
+                    const int split = index / units;
+                    DecodeTask task = unitAt(unit);
+                    task.tokens = splitOf(task.tokens, split, splits);
+                    PartialSoftmax* parts =
+                        splits > 1 ? &shared[unit * partsPerUnit] : worker.scratch.take<PartialSoftmax>(unitHeads);
+                    attendSpan(call, task, parts + ptrdiff_t{split} * unitHeads, worker.scratch);
+                    if (++splitsDone[unit] == splits) finish(task, parts);
+                });
 }
 
 }  // namespace kvscope::cpu

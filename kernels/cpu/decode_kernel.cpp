@@ -83,15 +83,15 @@ void attendSpan(const AttentionCall& call, const DecodeTask& task, PartialSoftma
     auto* scores = scratch.take<float>(size_t{blockStride} * task.queryHeads);
     auto* strip = scratch.take<float>(size_t{blockStride} * stripChannels);
     widen(call.queries.type, call.queries.columns(task.firstQueryHead * headDim, width).row(task.row), width, queries);
-    for (int index = 0; index < width; ++index) queries[index] *= call.scale * log2e;
+    const float factor = call.scale * log2e * call.cache.headScale(Keys, task.kvHead);
+    for (int index = 0; index < width; ++index) queries[index] *= factor;
     std::fill_n(sums, lanes * width, 0.0F);
     for (PartialSoftmax& part : std::span(parts, task.queryHeads)) {
         part.peak = -FLT_MAX;
         part.total = 0;
     }
 
-    const int start = task.tokens.empty() ? task.tokens.end : task.tokens.first / fullTileTokens * fullTileTokens;
-    for (int first = start; first < task.tokens.end; first += blockTokens) {
+    for (int first = task.tokens.firstTilePosition(); first < task.tokens.end; first += blockTokens) {
         block.moveTo(first, task.tokens);
         const int tokens = block.tokens();
         std::fill_n(scores, blockStride * task.queryHeads, 0.0F);

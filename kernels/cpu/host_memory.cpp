@@ -4,10 +4,9 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <fstream>
 #include <new>
-#include <optional>
-#include <sstream>
+
+#include "kernels/cpu/control_groups.h"
 
 namespace kvscope::cpu {
 namespace {
@@ -17,30 +16,18 @@ constexpr std::align_val_t cacheLine{cacheLineBytes};
 constexpr size_t kibibyte = 1024;
 constexpr size_t unlimited = SIZE_MAX;
 
-// The number after `key` at the start of a line; with no key, the number that the file starts with.
-std::optional<size_t> readNumber(const std::filesystem::path& path, std::string_view key = "") {
-    std::ifstream file(path);
-    for (std::string line; std::getline(file, line);) {
-        size_t number = 0;
-        if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> number) return number;
-    }
-    return std::nullopt;
-}
-
 size_t roomUnder(size_t limit, size_t used) {
     return limit - std::min(limit, used);
 }
 
 struct ControlGroupFiles {
-    const char* mount;
     const char* limit;
     const char* usage;
     const char* statisticPrefix;  // of the lines of memory.stat that count the groups below too
 };
 
-constexpr ControlGroupFiles version1{"sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-                                     "total_"};
-constexpr ControlGroupFiles version2{"sys/fs/cgroup", "memory.max", "memory.current", ""};
+constexpr ControlGroupFiles version1{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"};
+constexpr ControlGroupFiles version2{"memory.max", "memory.current", ""};
 
 size_t roomInGroup(const std::filesystem::path& folder, const ControlGroupFiles& files) {
     const std::optional<size_t> limit = readNumber(folder / files.limit);
@@ -56,18 +43,8 @@ size_t roomInGroup(const std::filesystem::path& folder, const ControlGroupFiles&
 
 size_t roomInControlGroups(const std::filesystem::path& root) {
     size_t room = unlimited;
-    std::ifstream groups(root / "proc/self/cgroup");
-    for (std::string line; std::getline(groups, line);) {  // id:controllers:path
-        const size_t controllersAt = line.find(':') + 1;
-        const size_t pathAt = line.find(':', controllersAt) + 1;
-        const std::string controllers = line.substr(controllersAt, pathAt - 1 - controllersAt);
-        if (!controllers.empty() && controllers.find("memory") == std::string::npos) continue;
-        const ControlGroupFiles& files = controllers.empty() ? version2 : version1;
-        std::filesystem::path folder = root / files.mount;
-        room = std::min(room, roomInGroup(folder, files));
-        for (const auto& name : std::filesystem::path(line.substr(pathAt)).relative_path()) {
-            room = std::min(room, roomInGroup(folder /= name, files));
-        }
+    for (const ControlGroup& group : controlGroupsOf("memory", root)) {
+        room = std::min(room, roomInGroup(group.folder, group.isVersion2 ? version2 : version1));
     }
     return room;
 }

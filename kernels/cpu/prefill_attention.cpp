@@ -23,9 +23,10 @@ public:
           m_firstHead(head * m_group) {}
 
     int rowOf(int query) const { return m_firstRow + query / m_group; }
+    int headOf(int query) const { return m_firstHead + query % m_group; }
 
     std::byte* placeIn(const Rows& rows, int query) const {
-        return rows.columns((m_firstHead + query % m_group) * m_headDim, m_headDim).row(rowOf(query));
+        return rows.columns(headOf(query) * m_headDim, m_headDim).row(rowOf(query));
     }
 
 private:
@@ -57,14 +58,16 @@ void openPanel(const AttentionCall& call, const QuerySet& set, Span queries, Pan
     std::fill_n(panel.sums, headDim, PanelRow{});
 }
 
-void closePanel(const AttentionCall& call, const QuerySet& set, Span queries, const Panel& panel) {
+void closePanel(const AttentionCall& call, const QuerySet& set, Span queries, const Panel& panel, float valueScale) {
     const int headDim = call.cache.layout.headDim;
     HWY_ALIGN float output[largestHeadDim];
     for (int lane = 0; lane < queries.end - queries.first; ++lane) {
         const float total = panel.total.at[lane];
-        const float factor = total == 0 ? 0 : 1 / total;
+        const float factor = total == 0 ? 0 : valueScale / total;
         for (int channel = 0; channel < headDim; ++channel) output[channel] = panel.sums[channel].at[lane] * factor;
-        narrow(output, headDim, call.output.type, set.placeIn(call.output, queries.first + lane));
+        const int query = queries.first + lane;
+        narrow(output, headDim, call.output.type, set.placeIn(call.output, query));
+        setLogWeight(call, set.rowOf(query), set.headOf(query), panel.peak.at[lane], total);
     }
 }
 
@@ -126,7 +129,8 @@ void attendWith(const AttentionCall& call, int sequence, int head, Span queries,
     const size_t sideFloats = roundUp<size_t>(headDim, stripChannels) * blockStride;
     ExpandedBlock block{scratch.take<float>(sideFloats), scratch.take<float>(sideFloats), static_cast<int>(headDim), 0};
     auto* scores = scratch.take<PanelRow>(blockTokens);
-    for (int first = seenByAny.first / fullTileTokens * fullTileTokens; first < seenByAny.end; first += blockTokens) {
+    const float scoreScale = call.scale * call.cache.headScale(Keys, head);
+    for (int first = seenByAny.firstTilePosition(); first < seenByAny.end; first += blockTokens) {
         packed.moveTo(first, seenByAny);
         block.firstPosition = first;
         for (int channel = 0; channel < block.headDim; channel += stripChannels) {
@@ -135,9 +139,11 @@ void attendWith(const AttentionCall& call, int sequence, int head, Span queries,
         }
         if (!seenByAll.contains({first, first + packed.tokens()})) moveNonFiniteValuesToKeys(block, packed.tokens());
         if constexpr (Factors::perWord == 2) packBlock<Factors>(block, packed.tokens());
-        for (Panel& panel : panels) attendBlock<Factors>(panel, block, call.scale, scores);
+        for (Panel& panel : panels) attendBlock<Factors>(panel, block, scoreScale, scores);
     }
-    for (size_t index = 0; index < panelCount; ++index) closePanel(call, set, queriesOf(index), panels[index]);
+    for (size_t index = 0; index < panelCount; ++index) {
+        closePanel(call, set, queriesOf(index), panels[index], call.cache.headScale(Values, head));
+    }
 }
 
 }  // namespace
@@ -176,7 +182,7 @@ void attendInPanels(Workers& workers, const AttentionCall& call, bool inBf16) {
         std::max(divideUp(queries, mostTaskQueries), divideUp(tasksPerThread * workers.count(), sets));
     const int taskQueries = roundUp(divideUp(queries, wantedCuts), queryStep);
     const int cuts = divideUp(queries, taskQueries);
-    const size_t scores = static_cast<size_t>(sets) * queries * call.longestSequence;
+    const size_t scores = static_cast<size_t>(sets) * queries * call.mostVisible;
     // Later queries see more tokens, so they go first and the short tasks fill the end.
     workers.run(sets * cuts, scores, [&](int task, Worker& worker) {
         const int first = (cuts - 1 - task / sets) * taskQueries;

@@ -12,24 +12,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
 
-// The codes of a chunk, or as many of them as a vector holds.
+// Codes move a block at a time: a chunk of them, or a word of top bits if they are narrower than a byte.
 template <Element E>
-using ChunkLanes = hn::CappedTag<uint32_t, channelsPerChunk(E)>;
+constexpr int blockChannels = lesser(channelsPerChunk(E), channelsPerTopBitWord);
+
+template <Element E>
+using BlockLanes = hn::CappedTag<uint32_t, blockChannels<E>>;
 
 template <Element E>
 using PackedCode = hwy::UnsignedFromSize<divideUp(packedBitsOf(E), 8)>;
 
-// Eight codes, one a byte, to their low four bits.
+constexpr uint64_t eachByte = 0x0101010101010101;
+
+// Eight codes, one a byte, to one a nibble.
 HWY_INLINE uint32_t nibblesOf(uint64_t codes) {
-    codes &= 0x0f0f0f0f0f0f0f0f;
     codes = (codes | codes >> 4) & 0x00ff00ff00ff00ff;
     codes = (codes | codes >> 8) & 0x0000ffff0000ffff;
     return static_cast<uint32_t>(codes | codes >> 16);
 }
 
-// Eight codes, one a byte, to their fifth bits. The product gathers them in its top byte.
-HWY_INLINE uint32_t fifthBitsOf(uint64_t codes) {
-    return static_cast<uint32_t>((codes >> 4 & 0x0101010101010101) * 0x0102040810204080 >> 56);
+// The lowest bit of each byte. The product gathers them in its top byte.
+HWY_INLINE uint32_t lowestBitsOf(uint64_t bytes) {
+    return static_cast<uint32_t>((bytes & eachByte) * 0x0102040810204080 >> 56);
 }
 
 // Fetches a token's share of the bytes of its tile's side. Tokens come in order, so together they fetch it all.
@@ -38,45 +42,50 @@ HWY_INLINE void prefetchShare(const SideLayout& side, const StoredRow& row) {
     prefetch(row.tile + side.codesAt + ptrdiff_t{row.token} * share, share);
 }
 
-// `codes` runs to the end of the last chunk.
+// `codes` runs to the end of the last block.
 template <Element E>
-HWY_INLINE void packCodes(const uint32_t* codes, const SideLayout& side, const StoredRow& row) {
-    constexpr ChunkLanes<E> wide;
-    constexpr hn::Rebind<PackedCode<E>, ChunkLanes<E>> slim;
-    for (int chunk = 0; chunk < side.chunks; ++chunk, codes += channelsPerChunk(E)) {
-        PackedCode<E> packed[channelsPerChunk(E)];
-        for (size_t index = 0; index < channelsPerChunk(E); index += hn::MaxLanes(wide)) {
+HWY_INLINE void packCodes(const uint32_t* codes, int headDim, const SideLayout& side, const StoredRow& row) {
+    constexpr BlockLanes<E> wide;
+    constexpr hn::Rebind<PackedCode<E>, BlockLanes<E>> slim;
+    constexpr int bits = packedBitsOf(E);
+    for (int first = 0; first < headDim; first += blockChannels<E>) {
+        PackedCode<E> packed[blockChannels<E>];
+        for (size_t index = 0; index < blockChannels<E>; index += hn::MaxLanes(wide)) {
             if constexpr (E == Element::F32) {
-                hn::StoreU(hn::LoadU(wide, codes + index), slim, packed + index);
+                hn::StoreU(hn::LoadU(wide, codes + first + index), slim, packed + index);
             } else {
-                hn::StoreU(hn::TruncateTo(slim, hn::LoadU(wide, codes + index)), slim, packed + index);
+                hn::StoreU(hn::TruncateTo(slim, hn::LoadU(wide, codes + first + index)), slim, packed + index);
             }
         }
-        if constexpr (packedBitsOf(E) == 4) {
-            auto* nibbles = reinterpret_cast<uint32_t*>(row.chunk(side, chunk));
-            uint32_t fifthBits = 0;
+        std::byte* chunk = row.chunk(side, first / channelsPerChunk(E));
+        if constexpr (bits <= 4) {
+            auto* nibbles = reinterpret_cast<uint32_t*>(chunk);
+            const int shift = firstBitInChunk(E, first);
+            uint32_t topBits = 0;
             for (size_t word = 0; word < chunkBytes / sizeof(uint32_t); ++word) {
                 uint64_t eight = 0;
                 memcpy(&eight, packed + word * sizeof eight, sizeof eight);
-                nibbles[word] = nibblesOf(eight);
-                fifthBits |= fifthBitsOf(eight) << 8 * word;
+                const uint32_t own = nibblesOf(eight & eachByte * ((1U << bits) - 1));
+                nibbles[word] = shift == 0 ? own : nibbles[word] | own << shift;
+                topBits |= lowestBitsOf(eight >> bits) << 8 * word;
             }
-            if constexpr (E == Element::Int5) *row.fifthBits(side, chunk) = fifthBits;
+            if constexpr (hasTopBits(E)) *row.topBits(side, first / channelsPerTopBitWord) = topBits;
         } else {
-            memcpy(row.chunk(side, chunk), packed, chunkBytes);
+            memcpy(chunk, packed, chunkBytes);
         }
     }
 }
 
-// Fills `codes` to the end of the last chunk.
+// Fills `codes` to the end of the last block.
 template <Element E>
-HWY_INLINE void unpackCodes(const SideLayout& side, const StoredRow& row, uint32_t* codes) {
-    constexpr ChunkLanes<E> wide;
-    constexpr hn::Rebind<PackedCode<E>, ChunkLanes<E>> slim;
-    for (int chunk = 0; chunk < side.chunks; ++chunk, codes += channelsPerChunk(E)) {
-        const auto* packed = reinterpret_cast<const PackedCode<E>*>(row.chunk(side, chunk));
-        [[maybe_unused]] uint8_t spread[channelsPerChunk(E)];
-        if constexpr (packedBitsOf(E) == 4) {
+HWY_INLINE void unpackCodes(const SideLayout& side, const StoredRow& row, int headDim, uint32_t* codes) {
+    constexpr BlockLanes<E> wide;
+    constexpr hn::Rebind<PackedCode<E>, BlockLanes<E>> slim;
+    constexpr int bits = packedBitsOf(E);
+    for (int first = 0; first < headDim; first += blockChannels<E>) {
+        const auto* packed = reinterpret_cast<const PackedCode<E>*>(row.chunk(side, first / channelsPerChunk(E)));
+        [[maybe_unused]] uint8_t spread[blockChannels<E>];
+        if constexpr (bits <= 4) {
             uint8_t pairs[chunkBytes];
             memcpy(pairs, packed, chunkBytes);
 #pragma omp simd
@@ -86,16 +95,17 @@ HWY_INLINE void unpackCodes(const SideLayout& side, const StoredRow& row, uint32
             }
             packed = spread;
         }
-        for (size_t index = 0; index < channelsPerChunk(E); index += hn::MaxLanes(wide)) {
+        for (size_t index = 0; index < blockChannels<E>; index += hn::MaxLanes(wide)) {
             if constexpr (E == Element::F32) {
-                hn::StoreU(hn::LoadU(slim, packed + index), wide, codes + index);
+                hn::StoreU(hn::LoadU(slim, packed + index), wide, codes + first + index);
             } else {
                 auto part = hn::PromoteTo(wide, hn::LoadU(slim, packed + index));
-                if constexpr (E == Element::Int5) {
-                    const auto fifthBits = hn::Set(wide, *row.fifthBits(side, chunk)) >> hn::Iota(wide, index);
-                    part |= hn::ShiftLeft<4>(fifthBits) & hn::Set(wide, 16);
+                if constexpr (bits == 2) part = hn::ShiftRightSame(part, firstBitInChunk(E, first)) & hn::Set(wide, 3);
+                if constexpr (hasTopBits(E)) {
+                    const auto topBits = hn::Set(wide, *row.topBits(side, first / channelsPerTopBitWord));
+                    part |= hn::ShiftLeft<bits>(topBits >> hn::Iota(wide, index)) & hn::Set(wide, 1U << bits);
                 }
-                hn::StoreU(part, wide, codes + index);
+                hn::StoreU(part, wide, codes + first + index);
             }
         }
     }

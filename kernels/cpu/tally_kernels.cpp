@@ -20,16 +20,26 @@ HWY_INLINE int binOf(PositionBinning binning, int token) {
 constexpr int fateBits = 10;
 constexpr uint32_t fateMask = (1U << fateBits) - 1;
 
-template <Element E>
-HWY_INLINE uint32_t countFates(const Quantizer& quantizer, const float* values, const uint32_t* codes,
-                               GroupScale scale) {
+template <Element E, Scalar Arithmetic>
+HWY_INLINE uint32_t countFatesIn(const Quantizer& quantizer, const float* values, const uint32_t* codes,
+                                 Decoding decoding) {
+    // Knowing this, the compiler leaves no branch in the loop.
+    if (quantizer.arithmetic != Arithmetic) __builtin_unreachable();
     uint32_t counts = 0;
     for (int index = 0; index < quantizer.groupSize; ++index) {
         // Not const: GCC 12 would keep a const struct in memory and not vectorize the loop.
-        auto [saturated, flushed, nonFinite] = fateOf<E>(quantizer.rule, values[index], codes[index], scale);
+        auto [saturated, flushed, nonFinite] = fateOf<E>(quantizer, values[index], codes[index], decoding);
         counts += (saturated ? 1U : 0U) | (flushed ? 1U << fateBits : 0U) | (nonFinite ? 1U << 2 * fateBits : 0U);
     }
     return counts;
+}
+
+template <Element E>
+HWY_INLINE uint32_t countFates(const Quantizer& quantizer, const float* values, const uint32_t* codes,
+                               Decoding decoding) {
+    if (quantizer.arithmetic == Scalar::F32) return countFatesIn<E, Scalar::F32>(quantizer, values, codes, decoding);
+    if (quantizer.arithmetic == Scalar::F16) return countFatesIn<E, Scalar::F16>(quantizer, values, codes, decoding);
+    return countFatesIn<E, Scalar::Bf16>(quantizer, values, codes, decoding);
 }
 
 template <Element E>
@@ -38,6 +48,7 @@ HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, cons
     const SideLayout side = cache.layout.sides[which];
     const int headDim = cache.layout.headDim;
     const Rows rows = originals.sides[which].columns(head * headDim, headDim);
+    const int talliedScales = greater(side.groups, cache.headScales == nullptr ? 0 : 1);
     HWY_ALIGN float values[largestHeadDim];
     HWY_ALIGN uint32_t codes[largestHeadDim];
     [[maybe_unused]] bool used[codeCount] = {};
@@ -47,14 +58,15 @@ HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, cons
         const StoredRow row = cache.row(originals.slots[token], head);
         prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), headDim, values);
-        unpackCodes<E>(side, row, codes);
+        unpackCodes<E>(side, row, headDim, codes);
         uint32_t fates = 0;
         for (int group = 0, first = 0; first < headDim; ++group, first += side.quantizer.groupSize) {
-            const GroupScale scale = row.scale(side, group);
-            fates += countFates<E>(side.quantizer, values + first, codes + first, scale);
-            if (side.groups == 0 || !isFinite(scale.scale)) continue;
-            ++tally.scaleHistogram[magnitudeBin(scale.scale)];
-            tally.scales[binOf(binning, token)].add(fabsf(scale.scale));
+            const Decoding decoding = row.decoding(side, group, cache.headScale(which, head));
+            fates += countFates<E>(side.quantizer, values + first, codes + first, decoding);
+            const float scale = fabsf(decoding.scale * decoding.headScale);
+            if (group >= talliedScales || !isFinite(scale)) continue;
+            ++tally.scaleHistogram[magnitudeBin(scale)];
+            tally.scales[binOf(binning, token)].add(scale);
         }
         tally.saturated += fates & fateMask;
         tally.flushed += fates >> fateBits & fateMask;
@@ -109,7 +121,7 @@ namespace kvscope::cpu {
 namespace {
 
 size_t valuesIn(const TokenRows& tokens) {
-    return size_t{sideCount} * tokens.sides[Keys].count * tokens.sides[Keys].width;
+    return static_cast<size_t>(tokens.count()) * (tokens.sides[Keys].width + tokens.sides[Values].width);
 }
 
 }  // namespace
@@ -119,9 +131,10 @@ HWY_EXPORT(tallyHeadCodes);
 
 void tallyValues(Workers& workers, const TokenRows& tokens, int heads, PositionBinning binning, ValueTally* tallies) {
     const auto kernel = &HWY_DYNAMIC_DISPATCH(tallyHeadValues);
-    const int headDim = tokens.sides[Keys].width / heads;
     workers.run(heads * sideCount, valuesIn(tokens), [&](int task, Worker&) {
-        kernel(tokens.sides[task % sideCount].columns(task / sideCount * headDim, headDim), binning, tallies[task]);
+        const Rows& rows = tokens.sides[task % sideCount];
+        const int headDim = rows.width / heads;
+        if (rows.count > 0) kernel(rows.columns(task / sideCount * headDim, headDim), binning, tallies[task]);
     });
 }
 
@@ -129,7 +142,8 @@ void tallyCodes(Workers& workers, const CacheView& cache, const TokenRows& origi
                 CodeTally* tallies) {
     const auto kernel = &HWY_DYNAMIC_DISPATCH(tallyHeadCodes);
     workers.run(cache.layout.heads * sideCount, valuesIn(originals), [&](int task, Worker&) {
-        kernel(cache, static_cast<Side>(task % sideCount), task / sideCount, originals, binning, tallies[task]);
+        const auto side = static_cast<Side>(task % sideCount);
+        if (originals.sides[side].count > 0) kernel(cache, side, task / sideCount, originals, binning, tallies[task]);
     });
 }
 

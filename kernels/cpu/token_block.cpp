@@ -1,6 +1,7 @@
 #include "kernels/cpu/token_block.h"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/cpu/expand_kernel.h"
 
@@ -20,15 +21,18 @@ void copyRuns(const StoredRow& from, int fromAt, const StoredRow& to, int toAt, 
 }
 
 void copyTokens(const StoredRow& from, const SideLayout& fromSide, const StoredRow& to, const SideLayout& toSide,
-                int tokens) {
+                int headDim, int tokens) {
     const Quantizer& quantizer = toSide.quantizer;
     copyRuns<chunkBytes>(from, fromSide.codesAt, to, toSide.codesAt, toSide.chunks, tokens);
-    if (quantizer.element == Element::Int5) {
-        copyRuns<sizeof(uint32_t)>(from, fromSide.fifthBitsAt, to, toSide.fifthBitsAt, toSide.chunks, tokens);
+    if (hasTopBits(quantizer.element)) {
+        copyRuns<sizeof(uint32_t)>(from, fromSide.topBitsAt, to, toSide.topBitsAt,
+                                   divideUp(headDim, channelsPerTopBitWord), tokens);
     }
-    const auto copyScales = quantizer.scaleType == Scalar::F32 ? copyRuns<4> : copyRuns<2>;
+    if (toSide.groups == 0) return;
+    constexpr std::array copiesByHalfWidth{copyRuns<1>, copyRuns<2>, copyRuns<4>};
+    const auto copyScales = copiesByHalfWidth[bytesOf(quantizer.scaleType) / 2];
     copyScales(from, fromSide.scalesAt, to, toSide.scalesAt, toSide.groups, tokens);
-    if (quantizer.rule == ScaleRule::MinMax) {
+    if (storesOffset(quantizer.rule)) {
         copyScales(from, fromSide.offsetsAt, to, toSide.offsetsAt, toSide.groups, tokens);
     }
 }
@@ -76,7 +80,7 @@ const std::byte* TokenBlock::copyTile(int first, Span wanted, std::byte* tile) c
         const StoredRow to{tile, position - first, m_layout.tileShift};
         const int tokens = std::min(m_cache.layout.tileTokens() - from.token, copied.end - position);
         for (const Side side : {Keys, Values}) {
-            copyTokens(from, m_cache.layout.sides[side], to, m_layout.sides[side], tokens);
+            copyTokens(from, m_cache.layout.sides[side], to, m_layout.sides[side], m_layout.headDim, tokens);
         }
         position += tokens;
     }

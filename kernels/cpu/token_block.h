@@ -12,17 +12,24 @@ struct Span {
     bool empty() const { return end <= first; }
     bool contains(Span other) const { return first <= other.first && other.end <= end; }
     Span within(Span other) const { return {greater(first, other.first), lesser(end, other.end)}; }
+    // Where a walk over its tiles starts.
+    int firstTilePosition() const { return empty() ? end : first / fullTileTokens * fullTileTokens; }
 };
 
 inline Span visibleTo(const AttentionCall& call, int row) {
-    const int end = call.lastVisible[row] + 1;
-    return {call.window > 0 ? greater(0, end - call.window) : 0, end};
+    return {call.firstVisible[row], call.lastVisible[row] + 1};
+}
+
+// Of a softmax whose weights, 2^(score - peak), add up to `total`.
+inline void setLogWeight(const AttentionCall& call, int row, int queryHead, float peak, float total) {
+    if (call.logWeights != nullptr)
+        call.logWeights[ptrdiff_t{row} * call.queryHeads + queryHead] = peak + std::log2(total);
 }
 
 constexpr int blockTokens = 128;
 // Floats between the rows of an expanded block. Not a power of two, which would crowd the rows into few cache sets.
 constexpr int blockStride = blockTokens + fullTileTokens;
-// No group of channels that share a scale ends within a strip.
+// A group of channels that share a scale ends only at the middle or the end of a strip, or with the head.
 constexpr int stripChannels = 32;
 
 struct BlockTile {
@@ -42,7 +49,8 @@ public:
     // A multiple of fullTileTokens.
     int tokens() const { return m_tileCount * fullTileTokens; }
 
-    // Dequantizes the strip that starts at a channel into `out`, which is [stripChannels][blockStride].
+    // Dequantizes the strip that starts at a channel into `out`, which is [stripChannels][blockStride]. The head's
+    // scale is left out.
     void expand(Side side, int firstChannel, float* out) const;
 
 private:

@@ -4,13 +4,22 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+
+#include "kernels/cpu/control_groups.h"
 
 namespace kvscope::cpu {
 namespace {
 
 constexpr size_t fewValues = 8192;
 constexpr int runsPerThread = 4;
+
+// OpenMP counts the cores of the affinity mask, but knows nothing of quotas.
+int defaultThreads() {
+    const int offered = omp_get_max_threads();
+    return std::getenv("OMP_NUM_THREADS") != nullptr ? offered : std::min(offered, coresInQuota().value_or(offered));
+}
 
 }  // namespace
 
@@ -21,7 +30,7 @@ std::byte* Scratch::takeBytes(size_t bytes) {
     return piece.memory.get();
 }
 
-Workers::Workers(int threads) : m_workers(threads > 0 ? threads : omp_get_max_threads()) {
+Workers::Workers(int threads) : m_workers(threads > 0 ? threads : defaultThreads()) {
     for (int index = 0; index < count(); ++index) m_workers[index].index = index;
 }
 

@@ -38,7 +38,8 @@ struct alignas(cacheLineBytes) Worker {
 // The threads of a back end. A task goes to whichever thread is free, so its result must not depend on the thread.
 class Workers {
 public:
-    // With `threads` 0, one for each core that the process may use, unless OMP_NUM_THREADS says otherwise.
+    // With `threads` 0, one for each core that the process may use and has the quota for, unless OMP_NUM_THREADS says
+    // otherwise.
     explicit Workers(int threads);
 
     int count() const { return static_cast<int>(m_workers.size()); }
