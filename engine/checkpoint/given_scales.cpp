@@ -41,7 +41,7 @@ NamedScale firstOf(const ScaleLookup& lookUp, const std::string& prefix, std::sp
 // Empty if there is none.
 std::string faultOf(const NamedScale& scale, const std::string& prefix, int heads) {
     if (scale.isUnset()) return {};
-    constexpr std::string_view advice = "Calibrate the checkpoint again, or add +scale=1 to the format.";
+    constexpr std::string_view advice = "Calibrate the checkpoint again, or use a format that reads no scales from it.";
     if (!scale.isUsable()) {
         return fmt::format("The checkpoint's {}{} is not a positive, finite number. {}", prefix, scale.name, advice);
     }

@@ -14,11 +14,11 @@ namespace kvscope {
 // Where a scale comes from that all tokens of a layer or head share.
 enum class ScaleSource : uint8_t {
     None,
-    Given,              // HeadScale::given
-    Checkpoint,         // under any name that vLLM loads; 1 if there is none
-    CheckpointTgi,      // only under the names that TGI loads
-    FirstCall,          // max(amax / limit, floor) of the cache's first call, then frozen
-    RunningMax,         // starts at 1; before each call's store, max(max(scale * limit, amax) / limit, floor)
+    Given,          // HeadScale::given
+    Checkpoint,     // under any name that vLLM loads; 1 if there is none
+    CheckpointTgi,  // only under the names that TGI loads; a side whose scale is not 1 never overflows
+    FirstCall,      // max(amax / limit, floor) of the cache's first call, then frozen
+    RunningMax,     // starts at 1; before each call's store, max(max(scale * limit, amax) / limit, floor)
 };
 
 struct HeadScale {
@@ -53,8 +53,9 @@ enum class RawCalls : uint8_t { None, First, Prompts, All };
 
 struct Hadamard {
     static constexpr int largestThatDivides = -1;
+    static constexpr int wholeHead = -2;
 
-    int size = 1;  // 1 for none
+    int size = 1;          // 1 for none
     int headMultiple = 1;  // it is left out for a head size that this does not divide
     bool normalized = true;
     std::array<uint32_t, largestHeadDim / 32> negated{};  // channels whose sign flips first, a bit each
@@ -69,6 +70,9 @@ struct SideFormat {
     bool elementOfModel = false;
     bool scaleTypeOfModel = false;
     bool arithmeticOfModel = false;
+    // Under a norm rule: the table for values of variance 1, which is scaled to a unit vector's once the group is
+    // known.
+    std::optional<std::array<double, mostLevels>> normalLevels;
 
     Grouping grouping = Grouping::Channels;  // Tokens needs Moment::Blocks of whole groups; Strided needs Redo
     HeadScale headScale;                     // one that follows the data needs Moment::OnWrite from token 0
@@ -97,8 +101,12 @@ struct Paging {
     int pageTokens = 0;       // 0 leaves it to the run
     bool tokenMajor = false;  // a page is [token][head], not [16 tokens][head]
     bool unpaged = false;     // one extent for each sequence, copied on a fork
-    bool unified = false;     // vLLM's rule: a layer's page is padded to the largest, unless it divides that
-    int promptChunk = 0;      // tokens of a prefill call; 0 for a whole prompt
+    // vLLM's rule where layers differ in their windows: a page is padded to the largest, unless it divides that.
+    bool unified = false;
+    int promptChunk = 0;     // tokens of a prefill call; 0 for a whole prompt
+    int shortestPrefix = 0;  // a prefix cache neither stores nor reuses fewer tokens
+
+    bool operator==(const Paging&) const = default;
 };
 
 }  // namespace kvscope

@@ -3,108 +3,125 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
-#include <vector>
+#include <bit>
+#include <cmath>
 
+#include "engine/format/format_parser.h"
+#include "engine/format/plan_file.h"
 #include "engine/support/input_error.h"
-#include "engine/support/json_file.h"
-#include "engine/support/resources.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
 
-Quantizer readQuantizer(const nlohmann::json& row) {
-    static const std::map<std::string, Element> elements{
-        {"f32", Element::F32},   {"f16", Element::F16},   {"bf16", Element::Bf16}, {"e4m3", Element::E4m3},
-        {"e5m2", Element::E5m2}, {"int8", Element::Int8}, {"int5", Element::Int5}, {"int4", Element::Int4}};
-    static const std::map<std::string, ScaleRule> rules{{"none", ScaleRule::None},
-                                                        {"absmax", ScaleRule::AbsMax},
-                                                        {"signed_extreme", ScaleRule::SignedExtreme},
-                                                        {"minmax", ScaleRule::MinMax}};
-    static const std::map<std::string, Rounding> roundings{{"half_away", Rounding::HalfAway},
-                                                           {"add_half_away", Rounding::AddHalfAway},
-                                                           {"add_half_up", Rounding::AddHalfUp},
-                                                           {"fused_add_half_up", Rounding::FusedAddHalfUp}};
-    static const std::map<std::string, Scalar> scaleTypes{{"f32", Scalar::F32}, {"f16", Scalar::F16}};
-    return {.element = elements.at(row.at("element")),
-            .rule = rules.at(row.value("rule", "none")),
-            .rounding = roundings.at(row.value("rounding", "half_away")),
-            .scaleType = scaleTypes.at(row.value("scale", "f32")),
-            .groupSize = row.value("group", 0),
-            .scaleFloor = row.value("floor", 0.0F)};
+bool divides(int part, int headDim) {
+    return part == 0 || headDim % part == 0;
 }
 
-bool fits(const Quantizer& quantizer, int headDim) {
-    return quantizer.groupSize == 0 || headDim % quantizer.groupSize == 0;
-}
-
-template <typename Predicate>
-std::vector<std::string> presetNames(Predicate wanted) {
-    std::vector<std::string> names;
-    for (const Preset& preset : presets()) {
-        if (wanted(preset.quantizer)) names.push_back(preset.name);
+[[noreturn]] void refuseGroup(std::string_view formatName, int groupSize, int headDim) {
+    std::vector<std::string> fitting;
+    for (const int group : {16, 32, 64}) {
+        if (divides(group, headDim)) fitting.push_back(fmt::format("+group={}", group));
     }
-    return names;
+    fitting.emplace_back("+group=head");
+    std::vector<std::string> others;
+    for (const Preset& preset : presets()) {
+        if (preset.engine != plainEngine) continue;
+        if (divides(parseFormat(preset.name).usual.sides[Keys].quantizer.groupSize, headDim)) {
+            others.push_back(preset.name);
+        }
+    }
+    throw InputError("{} scales groups of {} values, which do not divide the head size of {}. These fit: {}; or {}.",
+                     formatName, groupSize, headDim, fmt::join(fitting, ", "), fmt::join(others, ", "));
 }
 
-Quantizer findPreset(std::string_view name) {
-    const auto found = std::ranges::find(presets(), name, &Preset::name);
-    if (found != presets().end()) return found->quantizer;
-    throw InputError("There is no format '{}'. Did you mean '{}'? 'kvscope-cli formats' lists them all.", name,
-                     nearestName(name, presetNames([](const Quantizer&) { return true; })));
+int rotationSize(const Hadamard& hadamard, std::string_view formatName, int headDim) {
+    if (headDim % hadamard.headMultiple != 0) return 1;
+    const int largest = 1 << std::countr_zero(static_cast<unsigned>(headDim));
+    if (hadamard.size == Hadamard::largestThatDivides) return largest;
+    const int size = hadamard.size == Hadamard::wholeHead ? headDim : hadamard.size;
+    if (size <= largest) return size;
+    throw InputError(
+        "{} rotates {} channels at a time, but that must be a power of two that divides the head size of {}. Add "
+        "+rotate={} or +rotate=off.",
+        formatName, size, headDim, largest);
+}
+
+void fit(SideFormat& side, std::string_view formatName, int headDim, Scalar modelType) {
+    Quantizer& quantizer = side.quantizer;
+    if (!divides(quantizer.groupSize, headDim)) refuseGroup(formatName, quantizer.groupSize, headDim);
+    side.hadamard.size = rotationSize(side.hadamard, formatName, headDim);
+    if (side.elementOfModel && modelType != Scalar::Bf16) {
+        quantizer.element = modelType == Scalar::F32 ? Element::F32 : Element::F16;
+    }
+    if (side.scaleTypeOfModel) quantizer.scaleType = scaleTypeOf(modelType);
+    if (side.arithmeticOfModel) quantizer.arithmetic = modelType;
+    if (side.normalLevels) {
+        const double deviation = 1 / std::sqrt(quantizer.groupSize == 0 ? headDim : quantizer.groupSize);
+        std::ranges::transform(*side.normalLevels, quantizer.levels,
+                               [&](double level) { return static_cast<float>(level * deviation); });
+    }
 }
 
 }  // namespace
 
-std::span<const Preset> presets() {
-    static const std::vector<Preset> table = [] {
-        std::vector<Preset> rows;
-        for (const auto& row : parseJson(resources::presets(), "presets.json")) {
-            rows.push_back({row.at("name"), row.at("about"), readQuantizer(row)});
+std::vector<LayerFormat> Format::layers(int count) const {
+    if (layerCount != 0 && layerCount != count) {
+        throw InputError("{} lists {} layers, but the model has {}. Use a plan for this model.", name, layerCount,
+                         count);
+    }
+    std::vector<LayerFormat> formats(count, usual);
+    for (const int layer : skipped.among(count, name)) formats[layer] = unquantizedLayer();
+    for (int layer = 0; layer < std::min(skippedEnds, count / 2); ++layer) {
+        formats[layer] = formats[count - 1 - layer] = unquantizedLayer();
+    }
+    std::vector<const PlannedLayers*> setBy(count);
+    for (const PlannedLayers& line : planned) {
+        for (const int layer : line.layers.among(count, name)) {
+            if (setBy[layer] != nullptr && setBy[layer]->format != line.format) {
+                throw InputError("{} gives layer {} both {} and {}. Name each layer once.", name, layer,
+                                 setBy[layer]->name, line.name);
+            }
+            setBy[layer] = &line;
+            formats[layer] = line.format;
         }
-        return rows;
-    }();
-    return table;
+    }
+    return formats;
+}
+
+LayerFormat unquantizedLayer() {
+    LayerFormat layer;
+    for (SideFormat& side : layer.sides) side.elementOfModel = true;
+    return layer;
+}
+
+bool isPlanFile(std::string_view typed) {
+    return lowerCase(typed).ends_with(".json");
 }
 
 Format parseFormat(std::string_view typed) {
-    std::string name = lowerCase(typed);
-    std::erase(name, ' ');
-    if (name.find_first_of("=,") == std::string::npos) {
-        const Quantizer both = findPreset(name);
-        return {std::string(typed), {both, both}};
-    }
-    const size_t comma = name.find(',');
-    std::string keys = name.substr(0, comma);
-    std::string values = comma == std::string::npos ? "" : name.substr(comma + 1);
-    if (keys.starts_with("v=")) keys.swap(values);
-    if (!keys.starts_with("k=") || !values.starts_with("v=") || std::ranges::count(name, ',') != 1) {
-        throw InputError(
-            "Cannot read the format '{}'. Set K and V apart as in 'k=q8_0,v=q4_0', and give each format its own "
-            "--format.",
-            typed);
-    }
-    return {std::string(typed), {findPreset(keys.substr(2)), findPreset(values.substr(2))}};
+    return isPlanFile(typed) ? readPlan(std::string(typed)) : formatOf(typed, readSettings(typed));
 }
 
-PageLayout layoutOf(const Format& format, int heads, int headDim, int pageTokens) {
-    if (headDim % headDimMultiple != 0 || headDim > largestHeadDim) {
+LayerFormat fitted(const LayerFormat& layer, std::string_view formatName, int headDim, Scalar modelType) {
+    if (headDim <= 0 || headDim % headDimMultiple != 0 || headDim > largestHeadDim) {
         throw InputError("The head size is {}. KVScope's kernels take multiples of {} up to {}; use such a model.",
                          headDim, headDimMultiple, largestHeadDim);
     }
-    for (const Quantizer& side : format.sides) {
-        if (fits(side, headDim)) continue;
-        const auto fitting = presetNames([&](const Quantizer& other) { return fits(other, headDim); });
-        throw InputError("{} scales groups of {} channels, which do not divide the head size of {}. These fit: {}.",
-                         format.name, side.groupSize, headDim, fmt::join(fitting, ", "));
-    }
-    return makePageLayout(format.sides[Keys], format.sides[Values], heads, headDim, pageTokens);
+    LayerFormat result = layer;
+    for (SideFormat& side : result.sides) fit(side, formatName, headDim, modelType);
+    if (result.queries) fit(*result.queries, formatName, headDim, modelType);
+    return result;
 }
 
 double bitsPerValue(const Quantizer& quantizer, int headDim) {
     const int groupSize = quantizer.groupSize == 0 ? headDim : quantizer.groupSize;
     return bitsOf(quantizer.element) + 8.0 * scaleBytesPerGroup(quantizer) / groupSize;
+}
+
+double bitsPerValue(const LayerFormat& layer, int headDim) {
+    return (bitsPerValue(layer.sides[Keys].quantizer, headDim) + bitsPerValue(layer.sides[Values].quantizer, headDim)) /
+           2;
 }
 
 }  // namespace kvscope
