@@ -36,15 +36,14 @@ __global__ void __launch_bounds__(mergeThreads) mergeSplits(const __grid_constan
     if (firstSplit > 0) return;
     for (int other = 1; other < atOnce; ++other) merged.merge(ofThreads[other * rowThreads + threadIdx.x]);
     const int queryHeads = plan.call.queryHeads;
-    storeRun(plan.call.output, blockIdx.x / queryHeads, blockIdx.x % queryHeads * headDim + channel,
-             merged.normalized());
+    merged.finish(plan.call, blockIdx.x / queryHeads, blockIdx.x % queryHeads, channel);
 }
 
 }  // namespace
 
 // The best number of splits fills some number of waves as far as it can.
 SplitChoice chooseSplits(const AttentionPlan& plan, const KernelPace& pace) {
-    const int steps = std::max(1, divideUp(plan.reach(), pace.tokensPerStep));
+    const int steps = std::max(1, divideUp(plan.call.mostVisible, pace.tokensPerStep));
     SplitChoice best;
     for (int filledWaves = 0; filledWaves <= mostWaves; ++filledWaves) {
         const int mostSplits = std::clamp(filledWaves * pace.residentBlocks / plan.blocksPerSplit(), 1, steps);

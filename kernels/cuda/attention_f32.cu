@@ -21,7 +21,23 @@ __host__ __device__ constexpr int paddedWidth(int headDim) {
 }
 
 constexpr size_t sharedBytesFor(int headDim) {
-    return sizeof(float) * ((blockRows + sideCount * stepTokens) * paddedWidth(headDim) + blockRows * stepTokens);
+    const int rowFloats = paddedWidth(headDim);
+    return sizeof(float) * ((blockRows + stepTokens) * rowFloats + stepTokens * greater(rowFloats, blockRows));
+}
+
+// Without the head's scale.
+__device__ Octet readOctet(const StoredRow& row, const SideLayout& side, int channel) {
+    const GroupScale group = row.scale(side, channel / side.quantizer.groupSize);
+    Octet octet;
+    withElement(side.quantizer.element, [&](auto element) {
+        constexpr Element E = decltype(element)::value;
+        const OctetCodes codes = readCodes<E>(row, side, channel);
+#pragma unroll
+        for (int index = 0; index < octetChannels; ++index) {
+            octet[index] = fmaf(levelOf<E>(side.quantizer, codes[index]), group.scale, group.offset);
+        }
+    });
+    return octet;
 }
 
 template <int Passes>
@@ -30,8 +46,9 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
     const PageLayout& layout = plan.call.cache.layout;
     const int width = paddedWidth(layout.headDim) / 4;
     Four* queries = shared;
-    Four* sides[sideCount] = {queries + blockRows * width, queries + (blockRows + stepTokens) * width};
-    auto* weights = reinterpret_cast<RowValues*>(sides[Values] + stepTokens * width) + warpIndex() * stepTokens;
+    Four* sides[sideCount] = {queries + (blockRows + stepTokens) * width, queries + blockRows * width};
+    // The weights take the keys' place, so that the widest head fits in 100 KB.
+    auto* weights = reinterpret_cast<RowValues*>(sides[Keys]) + warpIndex() * stepTokens;
 
     const BlockWork work(plan);
     const int ownItem = threadIdx.x / quadLanes;  // the row, and later the token, that this thread helps to load
@@ -49,6 +66,7 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
     Span seen[warpRows];
 #pragma unroll
     for (int row = 0; row < warpRows; ++row) seen[row] = work.tokensSeenBy(clamped(firstRow + row));
+    const float scoreScale = work.scoreScale();
     PartialRow partials[warpRows][Passes];
     const Span tokens = work.tokensSeenByAny(work.rows);
     const Span steps = work.ownTiles(tokens, stepTokens);
@@ -75,10 +93,9 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
             return octet;
         });
         __syncthreads();
-        if (work.rows.begin + firstRow >= work.rows.end) continue;
-
+        const bool hasRows = work.rows.begin + firstRow < work.rows.end;
         RowValues scores{};
-        for (int column = 0; column < layout.headDim / 4; ++column) {
+        for (int column = 0; hasRows && column < layout.headDim / 4; ++column) {
             const Four key = sides[Keys][laneIndex() * width + column];
 #pragma unroll
             for (int row = 0; row < warpRows; ++row) {
@@ -87,10 +104,12 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
                 for (int index = 0; index < 4; ++index) scores[row] = fmaf(query[index], key[index], scores[row]);
             }
         }
+        __syncthreads();
+        if (!hasRows) continue;
 #pragma unroll
         for (int row = 0; row < warpRows; ++row) {
             const bool visible = seen[row].holds(step * stepTokens + laneIndex());
-            const float score = visible ? scores[row] * (plan.call.scale * log2OfE) : -INFINITY;
+            const float score = visible ? scores[row] * scoreScale : -INFINITY;
             const float exponent = fmaxf(partials[row][0].exponent, acrossLanes(score, Max{}));
             scores[row] = exp2f(score - exponent);
             const PartialRow added{{}, exponent, acrossLanes(scores[row], Sum{})};

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "kernels/cuda/tile_ring.cuh"
 #include "kernels/cuda/warp_attention.cuh"
@@ -13,10 +12,6 @@
 namespace kvscope::cuda {
 
 Staging stagingFor(const PageLayout& layout);
-inline int tuned(const char* name, int value) {
-    const char* text = getenv(name);
-    return text ? atoi(text) : value;
-}
 
 template <int Blocks, int RowTiles, bool SharesTiles>
 struct MmaShape {
@@ -43,7 +38,8 @@ __global__ void __launch_bounds__(Shape::mostWarps* warpLanes, Shape::residentWa
     const Span tokens = work.tokensSeenByAny(work.rows);
     Span tiles = work.ownTiles(tokens, fullTileTokens);
     tiles.begin += team;
-    TileRing<SharesTiles> ring(plan, staging, work, room + team * staging.stages * staging.tileBytes, barriers[team],
+    std::byte* rings = room + blockDim.x / warpLanes * staging.decodedBytes;
+    TileRing<SharesTiles> ring(plan, staging, work, rings + team * staging.stages * staging.tileBytes, barriers[team],
                                tokens, tiles, teams);
 
     const int firstRow = work.rows.begin + (SharesTiles ? warpIndex() * warpRows : 0);
@@ -52,7 +48,8 @@ __global__ void __launch_bounds__(Shape::mostWarps* warpLanes, Shape::residentWa
     const Span seenByAll = SharesTiles ? work.tokensSeenByAll(rows) : seenByTeam;
     const Span seenByAny = firstRow < work.rows.end ? work.tokensSeenByAny(rows) : Span{};
     const bool rowsDiffer = !seenByTeam.holds(tokens);
-    typename Shape::Warp warp(plan.call, work, staging.sides, rows);
+    typename Shape::Warp warp(plan.call, work, staging.sides, rows,
+                              DecodedScales(room + warpIndex() * staging.decodedBytes));
     for (int tile = tiles.begin; tile < tiles.end; tile += teams) {
         const Span held{tile * fullTileTokens, (tile + 1) * fullTileTokens};
         const std::byte* staged = ring.take(tile, rowsDiffer && !seenByTeam.holds(held));
@@ -98,7 +95,8 @@ void launchTiles(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
     const auto consider = [&](int warps, int blocksPerMultiprocessor) {
         const int teams = SharesTiles ? 1 : warps;
         const int room = static_cast<int>(device.sharedMemPerMultiprocessor) / blocksPerMultiprocessor - reservedBytes;
-        const int stages = std::min(tuned("KV_STAGES", 4), (room - slack) / (teams * staging.tileBytes));
+        const int besideRings = slack + warps * staging.decodedBytes;
+        const int stages = std::min(mostStages, (room - besideRings) / (teams * staging.tileBytes));
         if (stages < 2 || warps * Shape::partialBytesPerWarp > room) return;
         plan.setRowsPerBlock(Shape::Warp::rowCount * (SharesTiles ? warps : 1));
         const double stepNanoseconds = SharesTiles
@@ -110,17 +108,18 @@ void launchTiles(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
         best = choice;
         staging.stages = stages;
         shape.threads = warps * warpLanes;
-        shape.sharedBytes = std::max(teams * stages * staging.tileBytes + slack, warps * Shape::partialBytesPerWarp);
+        shape.sharedBytes =
+            std::max(teams * stages * staging.tileBytes + besideRings, warps * Shape::partialBytesPerWarp);
     };
     // As many warps as shared memory lets a multiprocessor hold, in blocks of the size that fills the device best.
-    for (int resident = std::min(tuned("KV_RESIDENT", 99), Shape::residentWarps); shape.threads == 0; resident /= 2) {
+    for (int resident = Shape::residentWarps; shape.threads == 0; resident /= 2) {
         if constexpr (SharesTiles) {
             const int warps = std::min(Shape::mostWarps, divideUp(plan.rows, Shape::Warp::rowCount));
             consider(warps, std::max(1, resident / warps));
         } else {
-            for (int warps = resident; warps >= std::min(resident, fewestWarps); warps /= 2)
-                if (tuned("KV_WARPS", warps) == warps || resident < tuned("KV_WARPS", 0))
-                    consider(warps, resident / warps);
+            for (int warps = resident; warps >= std::min(resident, fewestWarps); warps /= 2) {
+                consider(warps, resident / warps);
+            }
         }
     }
     useSplits(plan, best.splits, scratch);

@@ -43,9 +43,12 @@ struct PartialRow {
         exponent = highest;
     }
 
-    __device__ Run<float, 4> normalized() const {
+    __device__ void finish(const AttentionCall& call, int query, int queryHead, int channel) const {
         const float factor = weight == 0 ? 0 : 1 / weight;
-        return {sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor};
+        const Run<float, 4> output{sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor};
+        storeRun(call.output, query, queryHead * call.cache.layout.headDim + channel, output);
+        if (channel > 0 || call.logWeights == nullptr) return;
+        call.logWeights[static_cast<size_t>(query) * call.queryHeads + queryHead] = exponent + log2f(weight);
     }
 };
 
@@ -60,11 +63,6 @@ struct AttentionPlan {
     float* partials = nullptr;  // [query][query head][split], if there are several splits
 
     int blocksPerSplit() const { return call.sequences * rowBlocks * call.cache.layout.heads; }
-    // The most tokens that a block's rows can see, if they are consecutive queries.
-    int reach() const {
-        return call.window > 0 ? lesser(call.longestSequence, call.window + rowsPerBlock / headsPerKvHead)
-                               : call.longestSequence;
-    }
 
     void setRowsPerBlock(int count) {
         rowsPerBlock = count;
@@ -134,8 +132,8 @@ public:
     }
 
     __device__ Span tokensSeenBy(int row) const {
-        const int end = __ldg(m_plan.call.lastVisible + queryOf(row)) + 1;
-        return {m_plan.call.window > 0 ? max(0, end - m_plan.call.window) : 0, end};
+        const int query = queryOf(row);
+        return {__ldg(m_plan.call.firstVisible + query), __ldg(m_plan.call.lastVisible + query) + 1};
     }
 
     __device__ Span tokensSeenByAny(Span someRows) const {
@@ -148,6 +146,7 @@ public:
 
     // This block's share of the tiles that hold the tokens.
     __device__ Span ownTiles(Span tokens, int tileTokens) const {
+        if (tokens.end <= tokens.begin) return {};
         const int first = tokens.begin / tileTokens;
         const int end = divideUp(tokens.end, tileTokens);
         const int share = divideUp(end - first, m_plan.splits);
@@ -160,9 +159,16 @@ public:
         return call.cache.row(slotOf(table, position, call.cache.layout.pageTokens), head);
     }
 
-    __device__ void emit(int row, int channel, const PartialRow& partial) const {
+    // What turns a product of a query and the codes' values into a power of two.
+    __device__ float scoreScale() const {
+        return m_plan.call.scale * m_plan.call.cache.headScale(Keys, head) * log2OfE;
+    }
+
+    __device__ void emit(int row, int channel, PartialRow partial) const {
         const AttentionCall& call = m_plan.call;
-        if (m_plan.splits == 1) return storeRun(headOf(call.output, row), 0, channel, partial.normalized());
+        const float headScale = partial.weight == 0 ? 0 : call.cache.headScale(Values, head);
+        for (float& sum : partial.sums.values) sum *= headScale;
+        if (m_plan.splits == 1) return partial.finish(call, queryOf(row), queryHeadOf(row), channel);
         const int headDim = call.cache.layout.headDim;
         const size_t index = (static_cast<size_t>(queryOf(row)) * call.queryHeads + queryHeadOf(row)) * m_plan.splits;
         partial.save(m_plan.partials + (index + m_split) * (headDim + PartialRow::extraFloats), headDim, channel);

@@ -87,6 +87,23 @@ public:
     void gather(const CacheView& cache, const TokenRows& tokens) override { cuda::gather(m_gpu, cache, tokens); }
     void attend(const AttentionCall& call) override { cuda::attend(m_gpu, call, m_scratch); }
 
+    void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) override {
+        cuda::blend(m_gpu, sum, added, queryHeads, out);
+    }
+
+    void turn(const TurnCall& call) override { cuda::turn(m_gpu, call); }
+
+    void regroup(const Regrouping& regrouping, Rows original, Rows stored, bool restores) override {
+        cuda::regroup(m_gpu, regrouping, original, stored, restores);
+    }
+
+    void findPeaks(Rows rows, int heads, float* peaks) override { cuda::findPeaks(m_gpu, rows, heads, peaks); }
+    void averageColumns(Rows rows, float* means) override { cuda::averageColumns(m_gpu, rows, means); }
+
+    void measureRefit(const Quantizer& quantizer, Rows rows, double* errors) override {
+        cuda::measureRefit(m_gpu, quantizer, rows, errors);
+    }
+
     void score(Rows logits, int lanes, const int32_t* targets, TokenScore* scores) override {
         cuda::score(m_gpu, logits, lanes, targets, scores, m_scratch);
     }

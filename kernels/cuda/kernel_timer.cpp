@@ -66,11 +66,6 @@ void CUPTIAPI readBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* bu
     std::free(buffer);
 }
 
-bool startRecording() {
-    return cuptiActivityRegisterCallbacks(provideBuffer, readBuffer) == CUPTI_SUCCESS &&
-           std::ranges::all_of(recordedKinds, [](auto kind) { return cuptiActivityEnable(kind) == CUPTI_SUCCESS; });
-}
-
 Activity stopRecording() {
     size_t dropped = 0;
     const bool whole = cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) == CUPTI_SUCCESS &&
@@ -79,6 +74,14 @@ Activity stopRecording() {
     const std::lock_guard lock(inbox().mutex);
     inbox().activity.dropped = !whole;
     return std::exchange(inbox().activity, {});
+}
+
+bool startRecording() {
+    if (cuptiActivityRegisterCallbacks(provideBuffer, readBuffer) != CUPTI_SUCCESS) return false;
+    if (std::ranges::all_of(recordedKinds, [](auto kind) { return cuptiActivityEnable(kind) == CUPTI_SUCCESS; }))
+        return true;
+    stopRecording();
+    return false;
 }
 
 }  // namespace

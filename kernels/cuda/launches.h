@@ -18,6 +18,13 @@ void readThrough(const Gpu& gpu, const std::byte* data, size_t bytes);
 void store(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
 void gather(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
 void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch);
+void blend(const Gpu& gpu, const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out);
+
+void turn(const Gpu& gpu, const TurnCall& call);
+void regroup(const Gpu& gpu, const Regrouping& regrouping, Rows original, Rows stored, bool restores);
+void findPeaks(const Gpu& gpu, Rows rows, int heads, float* peaks);
+void averageColumns(const Gpu& gpu, Rows rows, float* means);
+void measureRefit(const Gpu& gpu, const Quantizer& quantizer, Rows rows, double* errors);
 
 void score(const Gpu& gpu, Rows logits, int lanes, const int32_t* targets, TokenScore* scores, Scratch& scratch);
 void tallyValues(const Gpu& gpu, const TokenRows& tokens, int heads, PositionBinning binning, ValueTally* tallies);

@@ -24,7 +24,7 @@ struct OctetPlace {
     int firstChannel;  // its later octets follow every blockChannels
 
     static LaunchShape shape(const TokenRows& tokens, int heads) {
-        return {dim3(divideUp(tokens.sides[Keys].count, blockTokens), heads * sideCount), blockThreads};
+        return {dim3(divideUp(tokens.count(), blockTokens), heads * sideCount), blockThreads};
     }
 
     __device__ OctetPlace()
@@ -41,72 +41,68 @@ struct OctetPlace {
 template <Element E>
 struct PackedOctet {
     static constexpr int bits = packedBitsOf(E);
-    static constexpr int words = octetChannels * bits / 32;
+    static constexpr int pitch = bits < 4 ? 4 : bits;  // from one channel's bits to the next's
+    static constexpr int words = octetChannels * pitch / 32;
     static constexpr int wordsPerAccess = words < 4 ? words : 4;
+    static constexpr int accesses = words / wordsPerAccess;
     using Access = Run<uint32_t, wordsPerAccess>;
 
     __device__ static Access* at(const StoredRow& row, const SideLayout& side, unsigned channel, int access) {
         std::byte* chunk = row.chunk(side, channel / channelsPerChunk(E) + access);
-        return reinterpret_cast<Access*>(chunk + channel % channelsPerChunk(E) * bits / 8);
+        return reinterpret_cast<Access*>(chunk + channel % (chunkBytes * 8 / pitch) * pitch / 8);
     }
 
-    __device__ static uint8_t* fifthBits(const StoredRow& row, const SideLayout& side, unsigned channel) {
-        return reinterpret_cast<uint8_t*>(row.fifthBits(side, channel / channelsPerFifthBitWord)) +
-               channel % channelsPerFifthBitWord / 8;
+    // Two blocks of 2-bit codes share their words.
+    __device__ static int shiftOf(unsigned channel) { return bits == pitch ? 0 : channel / blockChannels % 2 * bits; }
+
+    __device__ static uint8_t* topBits(const StoredRow& row, const SideLayout& side, unsigned channel) {
+        return reinterpret_cast<uint8_t*>(row.topBits(side, channel / channelsPerTopBitWord)) +
+               channel % channelsPerTopBitWord / 8;
     }
 };
 
+// A lane writes its octets in the order of their blocks, and `sharedWord` carries 2-bit codes from one to the next.
 template <Element E>
-__device__ void writeCodes(const StoredRow& row, const SideLayout& side, int channel, const OctetCodes& codes) {
+__device__ void writeCodes(const StoredRow& row, const SideLayout& side, int channel, const OctetCodes& codes,
+                           uint32_t& sharedWord) {
     using Packed = PackedOctet<E>;
-    typename Packed::Access accesses[Packed::words / Packed::wordsPerAccess] = {};
-    uint32_t fifthBits = 0;
+    const int shift = Packed::shiftOf(channel);
+    typename Packed::Access accesses[Packed::accesses] = {};
+    if (shift > 0) accesses[0][0] = sharedWord;
+    uint32_t topBits = 0;
 #pragma unroll
     for (int index = 0; index < octetChannels; ++index) {
-        const int word = index * Packed::bits / 32;
-        const uint32_t low = E == Element::Int5 ? codes[index] & 15U : codes[index];
-        accesses[word / Packed::wordsPerAccess][word % Packed::wordsPerAccess] |= low << (index * Packed::bits % 32);
-        fifthBits |= codes[index] >> 4 << index;
+        const int word = index * Packed::pitch / 32;
+        const uint32_t low = hasTopBits(E) ? codes[index] & topCode<E> / 2 : codes[index];
+        accesses[word / Packed::wordsPerAccess][word % Packed::wordsPerAccess] |=
+            low << (index * Packed::pitch % 32 + shift);
+        topBits |= codes[index] >> (bitsOf(E) - 1) << index;
     }
+    sharedWord = accesses[0][0];
 #pragma unroll
-    for (int access = 0; access < Packed::words / Packed::wordsPerAccess; ++access) {
+    for (int access = 0; access < Packed::accesses; ++access)
         *Packed::at(row, side, channel, access) = accesses[access];
-    }
-    if constexpr (E == Element::Int5) *Packed::fifthBits(row, side, channel) = static_cast<uint8_t>(fifthBits);
+    if constexpr (hasTopBits(E)) *Packed::topBits(row, side, channel) = static_cast<uint8_t>(topBits);
 }
 
 template <Element E>
 __device__ OctetCodes readCodes(const StoredRow& row, const SideLayout& side, int channel) {
     using Packed = PackedOctet<E>;
-    typename Packed::Access accesses[Packed::words / Packed::wordsPerAccess];
+    typename Packed::Access accesses[Packed::accesses];
 #pragma unroll
-    for (int access = 0; access < Packed::words / Packed::wordsPerAccess; ++access) {
+    for (int access = 0; access < Packed::accesses; ++access)
         accesses[access] = *Packed::at(row, side, channel, access);
-    }
-    const uint32_t fifthBits = E == Element::Int5 ? *Packed::fifthBits(row, side, channel) : 0;
+    const uint32_t topBits = hasTopBits(E) ? *Packed::topBits(row, side, channel) : 0;
     OctetCodes codes;
 #pragma unroll
     for (int index = 0; index < octetChannels; ++index) {
-        const int word = index * Packed::bits / 32;
+        const int word = index * Packed::pitch / 32;
         const uint32_t packed = accesses[word / Packed::wordsPerAccess][word % Packed::wordsPerAccess];
-        codes[index] = (packed >> (index * Packed::bits % 32) & ~0U >> (32 - Packed::bits)) | (fifthBits >> index & 1U)
-                                                                                                  << 4;
+        const uint32_t low =
+            packed >> (index * Packed::pitch % 32 + Packed::shiftOf(channel)) & ~0U >> (32 - Packed::bits);
+        codes[index] = low | (topBits >> index & 1U) << (bitsOf(E) - 1);
     }
     return codes;
-}
-
-__device__ inline Octet readOctet(const StoredRow& row, const SideLayout& side, int channel) {
-    const GroupScale stored = row.scale(side, channel / side.quantizer.groupSize);
-    Octet octet;
-    withElement(side.quantizer.element, [&](auto element) {
-        constexpr Element E = decltype(element)::value;
-        const OctetCodes codes = readCodes<E>(row, side, channel);
-#pragma unroll
-        for (int index = 0; index < octetChannels; ++index) {
-            octet[index] = decode<E>(side.quantizer.rule, codes[index], stored);
-        }
-    });
-    return octet;
 }
 
 }  // namespace kvscope::cuda

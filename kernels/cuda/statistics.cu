@@ -94,10 +94,13 @@ __global__ void tallyTokenCodes(const __grid_constant__ CacheView cache, const _
     for (int channel = place.firstChannel; channel < source.width && place.token < source.count;
          channel += blockChannels) {
         const StoredRow row = cache.row(originals.slots[place.token], place.head);
-        const GroupScale stored = row.scale(side, channel / side.quantizer.groupSize);
-        if (side.groups > 0 && channel % side.quantizer.groupSize == 0 && isFinite(stored.scale)) {
-            atomicAdd(&histogram[magnitudeBin(stored.scale)], 1);
-            scales.add(fabsf(stored.scale));
+        const Decoding decoding =
+            row.decoding(side, channel / side.quantizer.groupSize, cache.headScale(place.side, place.head));
+        const float scale = decoding.scale * decoding.headScale;
+        const bool scaled = side.groups > 0 || cache.headScales != nullptr;
+        if (scaled && channel % side.quantizer.groupSize == 0 && isFinite(scale)) {
+            atomicAdd(&histogram[magnitudeBin(scale)], 1);
+            scales.add(fabsf(scale));
         }
         const Octet octet = loadRun<octetChannels>(source, place.token, channel);
         withElement(side.quantizer.element, [&](auto element) {
@@ -105,7 +108,7 @@ __global__ void tallyTokenCodes(const __grid_constant__ CacheView cache, const _
             const OctetCodes codes = readCodes<E>(row, side, channel);
 #pragma unroll
             for (int index = 0; index < octetChannels; ++index) {
-                const Fate fate = fateOf<E>(side.quantizer.rule, octet[index], codes[index], stored);
+                const Fate fate = fateOf<E>(side.quantizer, octet[index], codes[index], decoding);
                 counts = counts + FateCounts{1, fate.saturated, fate.flushed, fate.nonFinite};
                 if constexpr (bitsOf(E) <= 8)
                     atomicOr(&codesUsed[codes[index] / 32][laneIndex()], 1U << codes[index] % 32);

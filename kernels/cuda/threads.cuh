@@ -2,6 +2,8 @@
 
 #include "kernels/cuda/gpu.h"
 
+#define KV_INLINED __device__ __forceinline__
+
 // Launching, and what the threads of a warp or block do together.
 namespace kvscope::cuda {
 

@@ -10,6 +10,8 @@
 namespace kvscope::cuda {
 
 constexpr int blockRegisters = 4;  // of one lane, for eight tokens
+constexpr int fullTileShift = 4;
+static_assert(1 << fullTileShift == fullTileTokens);
 constexpr int chunkBlockBytes = fullTileTokens * chunkBytes;
 
 enum class Scaling : uint8_t {
@@ -17,13 +19,15 @@ enum class Scaling : uint8_t {
     Token,              // one scale a token, applied outside the products
     Blocks,             // an f16 scale for each block of channels
     BlocksWithOffsets,  // and an f16 offset
+    Decoded,            // any other scales, which pass through a table of f32
 };
 
 // One side of a tile of 16 tokens, with what the kernel would otherwise work out at each step.
 struct TileSide {
     SideLayout layout;
     Scaling scaling = Scaling::None;
-    int scalesAt[largestHeadDim / blockChannels] = {};  // by block
+    int groupOf[largestHeadDim / blockChannels] = {};  // both by block
+    int scalesAt[largestHeadDim / blockChannels] = {};
     int lastChunkAt = 0;
     // In each code of a word: the sign bit, and what carries into it if added to a magnitude that is not finite.
     uint32_t signBits = 0;
@@ -55,6 +59,16 @@ __host__ __device__ constexpr int centreCode(Element element) {
     return 1 << (bitsOf(element) - 1);
 }
 
+__host__ __device__ constexpr int codesPerUnit(Element element) {
+    return lesser(16 / packedBitsOf(element), 4);
+}
+
+// Where register `index` of a block goes in its operand, for the first or second eight tokens.
+template <Side S>
+__device__ constexpr int quarterOf(int index, int half) {
+    return S == Keys ? index % 2 * 2 + half : half * 2 + index % 2;
+}
+
 // The channel that register `index` of a block holds for the 16-bit unit `unit`, of the eight in a chunk.
 __device__ inline int channelInBlock(int codesPerUnit, int index, int unit) {
     const int field = index & (codesPerUnit - 1);
@@ -71,9 +85,20 @@ __device__ inline uint32_t minus(uint32_t pair, float amount) {
     return bitCast<uint32_t>(__hsub2(bitCast<__half2>(pair), __float2half2_rn(amount)));
 }
 
-// Bit i of each half of `fifthBits` belongs to that half's field i.
+// A field of up to four bits and its top bit, at `lowestBit` of each half and on top of `background`.
 template <Element E>
-__device__ uint32_t expandField(uint32_t units, uint32_t fifthBits, int field) {
+__device__ uint32_t placeField(uint32_t units, uint32_t topBits, int field, int lowestBit, uint32_t background) {
+    constexpr int bits = packedBitsOf(E);
+    const uint32_t pair =
+        maskedOr(units >> (4 * field - lowestBit), 0x00010001U * ((1 << bits) - 1) << lowestBit, background);
+    if constexpr (!hasTopBits(E)) return pair;
+    const int shift = lowestBit + bits - field;
+    return maskedOr(shift < 0 ? topBits >> -shift : topBits << shift, 0x00010001U << (lowestBit + bits), pair);
+}
+
+// Bit i of each half of `topBits` belongs to that half's field i. Lane n has level n of a table, as f16.
+template <Element E>
+__device__ uint32_t expandField(uint32_t units, uint32_t topBits, uint32_t laneLevel, int field) {
     if constexpr (E == Element::E5m2) {
         return __byte_perm(units, 0, field == 0 ? 0x2404 : 0x3414);
     } else if constexpr (E == Element::E4m3) {
@@ -83,7 +108,7 @@ __device__ uint32_t expandField(uint32_t units, uint32_t fifthBits, int field) {
         return units;
 #else
         // Only the NaN code carries into f16's top exponent bit. The product makes up for the exponent biases.
-        const uint32_t codes = expandField<Element::E5m2>(units, 0, field);
+        const uint32_t codes = expandField<Element::E5m2>(units, 0, 0, field);
         const uint32_t magnitudes = (codes & 0x7f007f00U) >> 1;
         const uint32_t pair = (codes & 0x80008000U) | magnitudes | ((magnitudes + 0x00800080U) & 0x40004000U);
         return bitCast<uint32_t>(__hmul2(bitCast<__half2>(pair), __float2half2_rn(256)));
@@ -93,21 +118,22 @@ __device__ uint32_t expandField(uint32_t units, uint32_t fifthBits, int field) {
         return minus(__byte_perm(units, 0x64, field == 0 ? 0x4240 : 0x4341), 1024 + centreCode(E));
     } else if constexpr (isInteger(E)) {
         // In the f16 64 (0x5400) the fifth bit does, which spares the odd fields a shift.
-        const int lowestBit = field % 2 * 4;
-        uint32_t pair =
-            maskedOr(units >> (field / 2 * 8), 0x000f000fU << lowestBit, field % 2 == 0 ? 0x64006400U : 0x54005400U);
-        if constexpr (E == Element::Int5) {
-            pair = maskedOr(fifthBits << (lowestBit + 4 - field), 0x00100010U << lowestBit, pair);
-        }
-        return minus(pair, (field % 2 == 0 ? 1024 : 64) + centreCode(E));
+        const bool odd = field % 2 == 1;
+        return minus(placeField<E>(units, topBits, field, odd ? 4 : 0, odd ? 0x54005400U : 0x64006400U),
+                     (odd ? 64 : 1024) + centreCode(E));
+    } else if constexpr (isTable(E)) {
+        // A shuffle heeds only the low five bits of its lane.
+        const uint32_t codes = placeField<E>(units, topBits, field, 0, 0);
+        return __byte_perm(__shfl_sync(allLanes, laneLevel, codes), __shfl_sync(allLanes, laneLevel, codes >> 16),
+                           0x5410);
     } else {
         return units;
     }
 }
 
 template <Side S>
-__device__ uint32_t loadFifthBits(const std::byte* tile, const TileSide& side, int block, int half) {
-    const std::byte* words = tile + side.layout.fifthBitsAt + (block * fullTileTokens + half * 8) * 4;
+__device__ uint32_t loadTopBits(const std::byte* tile, const TileSide& side, int block, int half) {
+    const std::byte* words = tile + side.layout.topBitsAt + (block * fullTileTokens + half * 8) * 4;
     if constexpr (S == Keys) {
         return static_cast<uint32_t>(words[laneIndex()]) * 0x1001U;
     } else {
@@ -121,57 +147,40 @@ __device__ uint32_t loadFifthBits(const std::byte* tile, const TileSide& side, i
 // A head may end before the kernel's last block. Those blocks meet queries of zero or give outputs that are dropped,
 // so any codes will do, but keys must be finite: float keys read their last chunk again.
 template <Element E, Side S>
-__device__ void loadBlock(const std::byte* tile, const TileSide& side, int block, WideOperand (&operands)[2]) {
-    constexpr int codesPerUnit = 16 / packedBitsOf(E);
-    constexpr int chunks = blockRegisters / codesPerUnit;
+__device__ void loadBlock(const std::byte* tile, const TileSide& side, int block, uint32_t laneLevel,
+                          WideOperand (&operands)[2]) {
+    constexpr int fields = codesPerUnit(E);
+    constexpr int chunks = blockRegisters / fields;
     constexpr int chunksAtOnce = chunks == 1 ? 1 : 2;
-    // The order of an operand's quarters, which 16-bit codes are loaded straight into.
-    const auto quarterOf = [](int index, int half) { return S == Keys ? index % 2 * 2 + half : half * 2 + index % 2; };
+    constexpr int blocksPerChunk = packedBitsOf(E) == 2 ? 2 : 1;
+    // 16-bit codes are loaded straight into the order of an operand's quarters.
     constexpr bool halvesLast = S == Values && chunksAtOnce == 2;
     const int ownChunk = (halvesLast ? laneIndex() / 8 : laneIndex() / 16) % chunksAtOnce;
     const int ownToken = halvesLast ? laneIndex() / 16 * 8 + laneIndex() % 8 : laneIndex() % 16;
 
 #pragma unroll
     for (int first = 0; first < chunks; first += chunksAtOnce) {
-        int chunkAt = side.layout.codesAt + (block * chunks + first + ownChunk) * chunkBlockBytes;
-        if constexpr (S == Keys && !isInteger(E)) chunkAt = min(chunkAt, side.lastChunkAt);
+        int chunkAt = side.layout.codesAt + (block / blocksPerChunk * chunks + first + ownChunk) * chunkBlockBytes;
+        if constexpr (S == Keys && isFloat(E)) chunkAt = min(chunkAt, side.lastChunkAt);
         uint32_t units[2 * chunksAtOnce];
         loadMatrices<S == Values>(tile + chunkAt + ownToken * chunkBytes, units);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            const uint32_t fifthBits = E == Element::Int5 ? loadFifthBits<S>(tile, side, block, half) : 0;
+            const uint32_t topBits = hasTopBits(E) ? loadTopBits<S>(tile, side, block, half) : 0;
 #pragma unroll
-            for (int item = 0; item < chunksAtOnce * codesPerUnit; ++item) {
-                const int index = first * codesPerUnit + item;
-                const uint32_t source = units[chunksAtOnce == 1 ? half : quarterOf(item / codesPerUnit, half)];
-                operands[index / 2].quarters[quarterOf(index, half)] =
-                    expandField<E>(source, fifthBits, item % codesPerUnit);
+            for (int item = 0; item < chunksAtOnce * fields; ++item) {
+                const int index = first * fields + item;
+                const uint32_t source = units[chunksAtOnce == 1 ? half : quarterOf<S>(item / fields, half)];
+                operands[index / 2].quarters[quarterOf<S>(index, half)] =
+                    expandField<E>(source >> (block % blocksPerChunk * 2), topBits, laneLevel, item % fields);
             }
         }
     }
 }
 
-// A value for each of the lane's two tokens.
-struct TokenPair {
-    float of[2];
-};
-
-__device__ inline TokenPair loadHalves(const std::byte* values) {
-    const __half* own = reinterpret_cast<const __half*>(values) + laneRow();
-    return {{__half2float(own[0]), __half2float(own[8])}};
-}
-
-__device__ inline TokenPair loadTokenScales(const std::byte* tile, const TileSide& side) {
-    if (side.layout.quantizer.scaleType == Scalar::F16) return loadHalves(tile + side.scalesAt[0]);
-    const float* own = reinterpret_cast<const float*>(tile + side.scalesAt[0]) + laneRow();
-    return {{own[0], own[8]}};
-}
-
-// What the centre code stands for.
-template <Element E>
-__device__ TokenPair loadCentres(const std::byte* tile, const TileSide& side, int block, const TokenPair& scales) {
-    const TokenPair offsets = loadHalves(tile + side.scalesAt[block] + (side.layout.offsetsAt - side.layout.scalesAt));
-    return {{fmaf(scales.of[0], centreCode(E), offsets.of[0]), fmaf(scales.of[1], centreCode(E), offsets.of[1])}};
+// The elements for which Scaling::Blocks and Scaling::BlocksWithOffsets are compiled.
+__host__ __device__ constexpr bool hasBlockKernels(Element element) {
+    return isInteger(element) && bitsOf(element) >= 4;
 }
 
 template <Scaling S>
@@ -179,10 +188,13 @@ using ScalingTag = std::integral_constant<Scaling, S>;
 
 // Calls visit(element, scaling) with both as compile-time constants. Scaling::Token comes as None.
 template <typename Visitor>
-__device__ __forceinline__ void withCodes(const TileSide& side, const Visitor& visit) {
+KV_INLINED void withCodes(const TileSide& side, const Visitor& visit) {
     withElement(side.layout.quantizer.element, [&](auto element) {
         constexpr Element E = decltype(element)::value;
-        if constexpr (isInteger(E)) {
+        if constexpr (bitsOf(E) <= 8) {
+            if (side.scaling == Scaling::Decoded) return visit(element, ScalingTag<Scaling::Decoded>{});
+        }
+        if constexpr (hasBlockKernels(E)) {
             if (side.scaling == Scaling::Blocks) return visit(element, ScalingTag<Scaling::Blocks>{});
             if (side.scaling == Scaling::BlocksWithOffsets)
                 return visit(element, ScalingTag<Scaling::BlocksWithOffsets>{});

@@ -1,17 +1,18 @@
 #pragma once
 
 #include "kernels/cuda/attention_plan.cuh"
-#include "kernels/cuda/tile_codes.cuh"
+#include "kernels/cuda/tile_scales.cuh"
 
 namespace kvscope::cuda {
 
-constexpr int mostStages = 8;
+constexpr int mostStages = 4;
 
 // The tiles of 16 tokens that a kernel keeps in shared memory.
 struct Staging {
     TileSide sides[sideCount];
     int tileBytes = 0;
     int stages = 0;
+    int decodedBytes = 0;  // for each warp's DecodedScales, which come before the tiles
 };
 
 // Keeps several tiles on their way into shared memory for a team: the whole block, or else one warp.
@@ -31,7 +32,8 @@ public:
           m_stride(stride),
           m_nextTile(tiles.begin) {
         if (rank() < staging.stages) {
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier(rank())), "r"(copiesInBulk ? 1 : size()));
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier(rank())),
+                         "r"(copiesInBulk && tilesAreWhole() ? 1 : size()));
         }
         orderBeforeBulkCopies();
         sync();
@@ -43,9 +45,10 @@ public:
     // a token of the tile that others do not.
     __device__ const std::byte* take(int tile, bool rowsDiffer) {
         std::byte* staged = m_room + m_stage * m_staging.tileBytes;
-        if (tilesAreWhole()) waitFor(barrier(m_stage), m_phase);
+        waitFor(barrier(m_stage), m_phase);
         const int first = tile * fullTileTokens;
-        if (!tilesAreWhole() || first < m_tokens.begin || first + fullTileTokens > m_tokens.end) patch(staged, first);
+        const bool lacksScales = !tilesAreWhole() && m_layout.sides[Keys].groups + m_layout.sides[Values].groups > 0;
+        if (lacksScales || !m_tokens.holds(Span{first, first + fullTileTokens})) patch(staged, first);
         if (rowsDiffer) moveFaultsToKeys(staged);
         return staged;
     }
@@ -91,15 +94,45 @@ private:
         }
     }
 
-    // Each lane finds the page of one of the next 32 tiles.
+    __device__ static void copyChunk(uint32_t target, const std::byte* source) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
+    }
+
+    __device__ static void arriveAfterChunks(uint32_t barrier) {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+    }
+
+    // Each lane finds one of the next 32 tiles, or, where pages hold smaller tiles, one token of the next.
     __device__ void lookUpSources() {
-        const int tile = m_nextTile + laneIndex() * m_stride;
-        if (tile < m_tileEnd) m_source = m_work.storedRow(tile * fullTileTokens).tile;
         m_sourceLane = 0;
+        if (tilesAreWhole()) {
+            const int tile = m_nextTile + laneIndex() * m_stride;
+            if (tile < m_tileEnd) m_source = m_work.storedRow(tile * fullTileTokens).tile;
+            return;
+        }
+        const int position = m_nextTile * fullTileTokens + rank() % fullTileTokens;
+        m_source = m_tokens.holds(position) ? m_work.storedRow(position).tile : nullptr;
+    }
+
+    __device__ void fetchCodesByToken(int stage) {
+        const int token = rank() % fullTileTokens;
+        const StoredRow from{const_cast<std::byte*>(m_source), token & (m_layout.tileTokens() - 1), m_layout.tileShift};
+        const StoredRow to{m_room + stage * m_staging.tileBytes, token, fullTileShift};
+#pragma unroll 1
+        for (int index = 0; index < sideCount && m_source != nullptr; ++index) {
+            const SideLayout& target = m_staging.sides[index].layout;
+            for (int chunk = rank() / fullTileTokens; chunk < target.chunks; chunk += size() / fullTileTokens) {
+                copyChunk(sharedAddress(to.chunk(target, chunk)), from.chunk(m_layout.sides[index], chunk));
+            }
+        }
+        arriveAfterChunks(barrier(stage));
+        m_nextTile += m_stride;
+        lookUpSources();
     }
 
     __device__ void fetchNext(int stage) {
-        if (m_nextTile >= m_tileEnd || !tilesAreWhole()) return;
+        if (m_nextTile >= m_tileEnd) return;
+        if (!tilesAreWhole()) return fetchCodesByToken(stage);
         const uint32_t target = sharedAddress(m_room) + stage * m_staging.tileBytes;
         if constexpr (copiesInBulk) {
             if (rank() == m_sourceLane) {
@@ -113,18 +146,17 @@ private:
         } else {
             const uint64_t source = __shfl_sync(allLanes, reinterpret_cast<uint64_t>(m_source), m_sourceLane);
             for (int at = rank() * chunkBytes; at < m_staging.tileBytes; at += size() * chunkBytes) {
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target + at), "l"(source + at)
-                             : "memory");
+                copyChunk(target + at, reinterpret_cast<const std::byte*>(source) + at);
             }
-            asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier(stage)) : "memory");
+            arriveAfterChunks(barrier(stage));
         }
         m_nextTile += m_stride;
         if (++m_sourceLane == warpLanes) lookUpSources();
     }
 
-    // Zeroes the tokens that nobody sees. Where pages hold smaller tiles, it also puts the other tokens together.
+    // Zeroes the tokens that nobody sees. Where pages hold smaller tiles, it also fetches the scales and top bits.
     __device__ void patch(std::byte* staged, int firstPosition) const {
-        const StoredRow to{staged, rank() % fullTileTokens, __popc(fullTileTokens - 1)};
+        const StoredRow to{staged, rank() % fullTileTokens, fullTileShift};
         const bool seen = m_tokens.holds(firstPosition + to.token);
         if (!seen || !tilesAreWhole()) {
             const StoredRow from = seen ? m_work.storedRow(firstPosition + to.token) : StoredRow{};
@@ -132,14 +164,15 @@ private:
             for (int index = 0; index < sideCount; ++index) {
                 const SideLayout& source = m_layout.sides[index];
                 const SideLayout& target = m_staging.sides[index].layout;
-                for (int item = rank() / fullTileTokens; item < target.chunks; item += size() / fullTileTokens) {
-                    *reinterpret_cast<uint4*>(to.chunk(target, item)) =
-                        seen ? *reinterpret_cast<const uint4*>(from.chunk(source, item)) : uint4{};
-                    if (seen && target.quantizer.element == Element::Int5) {
-                        *to.fifthBits(target, item) = *from.fifthBits(source, item);
+                const int blocks = divideUp(m_layout.headDim, blockChannels);
+                for (int item = rank() / fullTileTokens; item < max(target.chunks, 2 * blocks);
+                     item += size() / fullTileTokens) {
+                    if (!seen && item < target.chunks) *reinterpret_cast<uint4*>(to.chunk(target, item)) = {};
+                    if (seen && item < blocks && hasTopBits(target.quantizer.element)) {
+                        *to.topBits(target, item) = *from.topBits(source, item);
                     }
                     if (item < target.groups)
-                        to.setScale(target, item, seen ? from.scale(source, item) : GroupScale{0, 0});
+                        to.setScale(target, item, seen ? from.storedScale(source, item) : StoredScale{});
                 }
             }
         }
@@ -149,15 +182,15 @@ private:
 
     // A weight of zero does not hide a V that is not finite, but the mask does hide such a K.
     __device__ void moveFaultsToKeys(std::byte* staged) const {
-        const StoredRow row{staged, rank(), __popc(fullTileTokens - 1)};
+        const StoredRow row{staged, rank(), fullTileShift};
         const SideLayout& keys = m_staging.sides[Keys].layout;
         const SideLayout& values = m_staging.sides[Values].layout;
         if (rank() < fullTileTokens && !allFinite(row, m_staging.sides[Values])) {
             for (int chunk = 0; chunk < values.chunks; ++chunk)
                 *reinterpret_cast<uint4*>(row.chunk(values, chunk)) = {};
-            for (int group = 0; group < values.groups; ++group) row.setScale(values, group, {0, 0});
+            for (int group = 0; group < values.groups; ++group) row.setScale(values, group, {});
             *reinterpret_cast<uint32_t*>(row.chunk(keys, 0)) = ~0U;  // NaN in every float type
-            row.setScale(keys, 0, {NAN});
+            row.setScale(keys, 0, nanScale(keys.quantizer));
         }
         orderBeforeBulkCopies();
         sync();

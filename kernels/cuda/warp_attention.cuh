@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/attention_plan.cuh"
-#include "kernels/cuda/tile_codes.cuh"
+#include "kernels/cuda/tile_scales.cuh"
 
 namespace kvscope::cuda {
 
@@ -10,15 +10,22 @@ constexpr int rowsPerRowTile = 8;
 // One warp's online softmax for 8 * RowTiles rows, over tiles of 16 tokens and 32 * Blocks channels.
 //
 // The cache is the wide operand of both products, so that the few rows of a decoding step waste little. A lane has the
-// scores of two tokens for two rows of each row tile. K's scales multiply the scores, and V's the weights.
+// scores of two tokens for two rows of each row tile. K's scales multiply the scores, and V's the weights. A method
+// that stayed a call would move the state from registers to memory.
 template <int Blocks, int RowTiles>
 class WarpAttention {
 public:
     static constexpr int rowCount = rowsPerRowTile * RowTiles;
 
-    __device__ WarpAttention(const AttentionCall& call, const BlockWork& work, const TileSide (&sides)[sideCount],
-                             Span rows)
-        : m_work(work), m_sides(sides), m_rows(rows), m_scoreScale(call.scale * log2OfE) {
+    KV_INLINED WarpAttention(const AttentionCall& call, const BlockWork& work, const TileSide (&sides)[sideCount],
+                             Span rows, DecodedScales decoded)
+        : m_work(work),
+          m_sides(sides),
+          m_rows(rows),
+          m_decoded(decoded),
+          m_scoreScale(work.scoreScale()),
+          m_levels(packPair<Scalar::F16>(sides[Keys].layout.quantizer.levels[laneIndex() % mostLevels],
+                                         sides[Values].layout.quantizer.levels[laneIndex() % mostLevels])) {
         loadQueries(call.queries);
         if (operandType(sides[Keys].layout.quantizer.element) == Scalar::F16) convertQueries();
 #pragma unroll
@@ -26,8 +33,9 @@ public:
     }
 
     // `masks` must be set unless every row sees every token of the tile.
-    __device__ void add(const std::byte* tile, int firstPosition, bool masks) {
+    KV_INLINED void add(const std::byte* tile, int firstPosition, bool masks) {
         Sums scores[RowTiles];
+        if (m_sides[Keys].scaling == Scaling::Decoded) m_decoded.fill(tile, m_sides[Keys]);
         withCodes(m_sides[Keys], [&](auto element, auto scaling) {
             scoreKeys<decltype(element)::value, decltype(scaling)::value>(tile, scores);
         });
@@ -41,6 +49,8 @@ public:
         if (values.scaling == Scaling::Token) {
             scales[0] = loadTokenScales(tile, values);
             largest = larger({{leastScale, leastScale}}, scales[0]);
+        } else if (values.scaling == Scaling::Decoded) {
+            largest = larger({{leastScale, leastScale}}, m_decoded.fill(tile, values));
         } else if (values.scaling != Scaling::None) {
             largest = {{leastScale, leastScale}};
 #pragma unroll
@@ -63,9 +73,9 @@ public:
     }
 
     // Writes rowCount partial rows of 32 * Blocks channels.
-    __device__ void save(float* rows) const {
+    KV_INLINED void save(float* rows) const {
         constexpr int width = Blocks * blockChannels;
-        const int codesPerUnit = 16 / packedBitsOf(m_sides[Values].layout.quantizer.element);
+        const int fields = codesPerUnit(m_sides[Values].layout.quantizer.element);
 #pragma unroll
         for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
 #pragma unroll
@@ -75,7 +85,7 @@ public:
 #pragma unroll
                 for (int index = 0; index < Blocks * blockRegisters; ++index) {
                     const int channel = index / blockRegisters * blockChannels +
-                                        channelInBlock(codesPerUnit, index % blockRegisters, laneRow());
+                                        channelInBlock(fields, index % blockRegisters, laneRow());
                     row[channel] = m_outputs[index / 2][rowTile].at[index % 2][column];
                 }
                 const float weight = acrossLanes<quadLanes>(m_weights[rowTile][column], Sum{});
@@ -94,29 +104,29 @@ private:
     static constexpr float leastScale = 0x1p-40F;
 
     template <typename Visitor>
-    __device__ __forceinline__ static void forEachScore(const Visitor& visit) {
+    KV_INLINED static void forEachScore(const Visitor& visit) {
 #pragma unroll
         for (int index = 0; index < RowTiles * 4; ++index) visit(index / 4, index / 2 % 2, index % 2);
     }
 
-    __device__ static TokenPair larger(const TokenPair& largest, const TokenPair& scales) {
+    KV_INLINED static TokenPair larger(const TokenPair& largest, const TokenPair& scales) {
         return {{fmaxf(largest.of[0], fabsf(scales.of[0])), fmaxf(largest.of[1], fabsf(scales.of[1]))}};
     }
 
-    __device__ static void scaleByToken(Sums (&scores)[RowTiles], const TokenPair& scales) {
+    KV_INLINED static void scaleByToken(Sums (&scores)[RowTiles], const TokenPair& scales) {
         forEachScore([&](int rowTile, int half, int column) { scores[rowTile].at[half][column] *= scales.of[half]; });
     }
 
-    __device__ static float twoToThe(float power) {
+    KV_INLINED static float twoToThe(float power) {
         asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
         return power;
     }
 
     // Rows past the last repeat it.
-    __device__ int rowAt(int index) const { return min(m_rows.begin + index, m_rows.end - 1); }
+    KV_INLINED int rowAt(int index) const { return min(m_rows.begin + index, m_rows.end - 1); }
 
-    __device__ void loadQueries(const Rows& queries) {
-        const int codesPerUnit = 16 / packedBitsOf(m_sides[Keys].layout.quantizer.element);
+    KV_INLINED void loadQueries(const Rows& queries) {
+        const int fields = codesPerUnit(m_sides[Keys].layout.quantizer.element);
 #pragma unroll
         for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
             const Rows query = m_work.headOf(queries, rowAt(rowTile * rowsPerRowTile + laneRow()));
@@ -124,17 +134,16 @@ private:
 #pragma unroll
             for (int index = 0; index < Blocks * blockRegisters; ++index) {
                 const int channel = index / blockRegisters * blockChannels +
-                                    channelInBlock(codesPerUnit, index % blockRegisters, laneColumn());
+                                    channelInBlock(fields, index % blockRegisters, laneColumn());
                 m_queries[index / 2][rowTile].halves[index % 2] =
-                    channel < query.width
-                        ? __ldg(codes + channel) | uint32_t{__ldg(codes + channel + codesPerUnit)} << 16
-                        : 0;
+                    channel < query.width ? __ldg(codes + channel) | uint32_t{__ldg(codes + channel + fields)} << 16
+                                          : 0;
             }
         }
     }
 
     template <typename Visitor>
-    __device__ __forceinline__ void forEachQueryPair(const Visitor& visit) {
+    KV_INLINED void forEachQueryPair(const Visitor& visit) {
 #pragma unroll
         for (int index = 0; index < Blocks * blockRegisters * RowTiles; ++index) {
             uint32_t& pair = m_queries[index / 2 / RowTiles][index / 2 % RowTiles].halves[index % 2];
@@ -143,7 +152,7 @@ private:
     }
 
     // Moved by a power of two to the top of f16's range, bf16 queries convert exactly down to 2^-31 of the largest.
-    __device__ void convertQueries() {
+    KV_INLINED void convertQueries() {
         float largest = 0x1p-60F;
         forEachQueryPair([&](uint32_t& /*pair*/, float low, float high) {
             largest = fmaxf(largest, fmaxf(fabsf(low), fabsf(high)));
@@ -156,12 +165,12 @@ private:
     }
 
     template <Element E, Scaling S>
-    __device__ void scoreKeys(const std::byte* tile, Sums (&scores)[RowTiles]) const {
+    KV_INLINED void scoreKeys(const std::byte* tile, Sums (&scores)[RowTiles]) const {
         constexpr Scalar type = operandType(E);
 #pragma unroll
         for (int block = 0; block < Blocks; ++block) {
             WideOperand keys[2];
-            loadBlock<E, Keys>(tile, m_sides[Keys], block, keys);
+            loadBlock<E, Keys>(tile, m_sides[Keys], block, m_levels, keys);
             const auto multiply = [&](Sums& sums, const WideOperand& first, const WideOperand& second, int rowTile) {
                 multiplyAdd<type>(sums, first, m_queries[2 * block][rowTile]);
                 multiplyAdd<type>(sums, second, m_queries[2 * block + 1][rowTile]);
@@ -180,6 +189,13 @@ private:
 #pragma unroll
                 for (int rowTile = 0; rowTile < RowTiles; ++rowTile)
                     multiply(scores[rowTile], keys[0], keys[1], rowTile);
+            } else if constexpr (S == Scaling::Decoded) {
+                forEachGroup<E, Keys>(m_sides[Keys], block, keys, packPair<type>(1, 1),
+                                      [&](int group, const auto& own, const auto& ones) {
+                                          addScaled(own[0], own[1], m_decoded.scales(group));
+                                          if (isInteger(E) && hasOffset(m_sides[Keys].layout.quantizer))
+                                              addScaled(ones[0], ones[1], m_decoded.centres(group));
+                                      });
             } else {
                 const TokenPair scales = loadHalves(tile + m_sides[Keys].scalesAt[block]);
                 addScaled(keys[0], keys[1], scales);
@@ -190,7 +206,7 @@ private:
         }
     }
 
-    __device__ void mask(Sums (&scores)[RowTiles], int firstPosition) const {
+    KV_INLINED void mask(Sums (&scores)[RowTiles], int firstPosition) const {
 #pragma unroll
         for (int index = 0; index < RowTiles * 2; ++index) {
             const Span seen = m_work.tokensSeenBy(rowAt(index / 2 * rowsPerRowTile + laneColumn() + index % 2));
@@ -203,7 +219,7 @@ private:
     }
 
     // Returns whether the weights, times their scales, fit f16.
-    __device__ bool weigh(const Sums (&scores)[RowTiles], const TokenPair& largestScales,
+    KV_INLINED bool weigh(const Sums (&scores)[RowTiles], const TokenPair& largestScales,
                           Sums (&weights)[RowTiles]) const {
         TokenPair largest{{0, 0}};
         forEachScore([&](int rowTile, int half, int column) {
@@ -216,7 +232,7 @@ private:
         return __any_sync(allLanes, top > weightLimit) == 0;
     }
 
-    __device__ void raiseExponents(const Sums (&scores)[RowTiles], const TokenPair& largestScales) {
+    KV_INLINED void raiseExponents(const Sums (&scores)[RowTiles], const TokenPair& largestScales) {
         const TokenPair shifts{
             {__log2f(largestScales.of[0]) - settledExponent, __log2f(largestScales.of[1]) - settledExponent}};
 #pragma unroll
@@ -238,7 +254,7 @@ private:
     }
 
     template <Scalar Type>
-    __device__ static void scaleWeights(const Sums (&weights)[RowTiles], const TokenPair& scales,
+    KV_INLINED static void scaleWeights(const Sums (&weights)[RowTiles], const TokenPair& scales,
                                         NarrowOperand (&scaled)[RowTiles]) {
 #pragma unroll
         for (int index = 0; index < RowTiles * 2; ++index) {
@@ -249,7 +265,7 @@ private:
     }
 
     template <Scalar Type>
-    __device__ void addToBlock(int block, const WideOperand (&values)[2], const NarrowOperand (&weights)[RowTiles]) {
+    KV_INLINED void addToBlock(int block, const WideOperand (&values)[2], const NarrowOperand (&weights)[RowTiles]) {
 #pragma unroll
         for (int index = 0; index < 2 * RowTiles; ++index) {
             multiplyAdd<Type>(m_outputs[2 * block + index / RowTiles][index % RowTiles], values[index / RowTiles],
@@ -258,20 +274,33 @@ private:
     }
 
     template <Element E, Scaling S>
-    __device__ void sumValues(const std::byte* tile, const Sums (&weights)[RowTiles],
+    KV_INLINED void sumValues(const std::byte* tile, const Sums (&weights)[RowTiles],
                               const TokenPair (&scales)[Blocks]) {
         NarrowOperand scaled[RowTiles];
 #pragma unroll
         for (int block = 0; block < Blocks; ++block) {
             WideOperand values[2];
-            loadBlock<E, Values>(tile, m_sides[Values], block, values);
-            if (block == 0 || S != Scaling::None) scaleWeights<operandType(E)>(weights, scales[block], scaled);
-            addToBlock<operandType(E)>(block, values, scaled);
+            loadBlock<E, Values>(tile, m_sides[Values], block, m_levels >> 16, values);
+            // Offsets can be far larger than scales, and so take the range of bf16.
+            const auto addCentres = [&](const WideOperand(&ones)[2], const TokenPair& centres) {
+                scaleWeights<Scalar::Bf16>(weights, centres, scaled);
+                addToBlock<Scalar::Bf16>(block, ones, scaled);
+            };
+            if constexpr (S == Scaling::Decoded) {
+                forEachGroup<E, Values>(m_sides[Values], block, values, packPair<Scalar::Bf16>(1, 1),
+                                        [&](int group, const auto& own, const auto& ones) {
+                                            scaleWeights<operandType(E)>(weights, m_decoded.scales(group), scaled);
+                                            addToBlock<operandType(E)>(block, own, scaled);
+                                            if (isInteger(E) && hasOffset(m_sides[Values].layout.quantizer))
+                                                addCentres(ones, m_decoded.centres(group));
+                                        });
+            } else {
+                if (block == 0 || S != Scaling::None) scaleWeights<operandType(E)>(weights, scales[block], scaled);
+                addToBlock<operandType(E)>(block, values, scaled);
+            }
             if constexpr (S == Scaling::BlocksWithOffsets) {
-                // Offsets can be far larger than scales, and so take the range of bf16.
-                scaleWeights<Scalar::Bf16>(weights, loadCentres<E>(tile, m_sides[Values], block, scales[block]),
-                                           scaled);
-                addToBlock<Scalar::Bf16>(block, {allOnes<Scalar::Bf16>(), allOnes<Scalar::Bf16>()}, scaled);
+                addCentres({allOnes<Scalar::Bf16>(), allOnes<Scalar::Bf16>()},
+                           loadCentres<E>(tile, m_sides[Values], block, scales[block]));
             }
         }
     }
@@ -279,7 +308,9 @@ private:
     const BlockWork& m_work;
     const TileSide (&m_sides)[sideCount];
     Span m_rows;
+    DecodedScales m_decoded;
     float m_scoreScale;
+    uint32_t m_levels;  // this lane's entries of the tables of K and V
     NarrowOperand m_queries[2 * Blocks][RowTiles];
     Sums m_outputs[2 * Blocks][RowTiles];
     float m_exponents[RowTiles][2];
