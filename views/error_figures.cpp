@@ -16,15 +16,20 @@ constexpr double widestColourRatio = 1000;
 
 double valueAt(const RunSnapshot& run, const HeadMetric& metric, const Place& place) {
     const HeadStats* head = run.head(place.lane, place.layer, place.head);
-    return head != nullptr ? metric.of(*head, run.start.lanes[place.lane]) : NAN;
+    const LaneInfo& lane = run.start.lanes[place.lane];
+    // Its error of nearly zero would set the colours' range, and pass for the format's.
+    const bool idle = run.lanes[place.lane].quantizedNothing() || lane.skips(place.layer);
+    return head != nullptr && !idle ? metric.of(*head, lane.sidesIn(place.layer)) : NAN;
+}
+
+QString cellText(const RunSnapshot& run, const HeadMetric& metric, const Place& place) {
+    return run.start.lanes[place.lane].skips(place.layer) ? "layer not quantized"
+                                                          : valueText(metric, valueAt(run, metric, place));
 }
 
 double valueOfLane(const RunSnapshot& run, const HeadMetric& metric, int lane) {
-    HeadStats total;
-    for (const LayerStats& layer : run.results.stats[lane]) {
-        for (const HeadStats& head : layer.heads) addCounts(total, head);
-    }
-    return metric.of(total, run.start.lanes[lane]);
+    const LaneSummary& summary = run.lanes[lane];
+    return summary.quantizedNothing() ? NAN : metric.of(summary.pooled, run.start.lanes[lane].sides);
 }
 
 // In the unit of the colour bar. A lossless head's infinite SQNR is the best there is, not an alarm.
@@ -35,14 +40,17 @@ double cellOf(const HeadMetric& metric, double value) {
 }
 
 // Errors and faults span decades; decibels and shares of codes do not.
-Axis colourAxis(const HeadMetric& metric, const std::vector<HeatMap>& maps) {
+Axis colourAxis(const RunSnapshot& run, const HeadMetric& metric, const std::vector<HeatMap>& maps) {
     const bool logarithmic = !metric.higherIsBetter;
     Range range;
-    for (const HeatMap& map : maps) {
-        for (const double cell : map.cells) {
-            if (cell < std::numeric_limits<double>::max() && (cell > 0 || !logarithmic)) range.include(cell);
+    Range ofFailed;
+    for (int row = 0; row < std::ssize(maps); ++row) {
+        Range& own = run.setsSharedAxes(row + firstFormat) ? range : ofFailed;
+        for (const double cell : maps[row].cells) {
+            if (cell < std::numeric_limits<double>::max() && (cell > 0 || !logarithmic)) own.include(cell);
         }
     }
+    if (range.empty()) range = ofFailed;
     if (logarithmic && !range.empty()) range.low = std::max(range.low, range.high / widestColourRatio);
     return axisOver(labelWithUnit(metric), range,
                     logarithmic && !range.empty() ? Spacing::Logarithmic : Spacing::Linear);
@@ -83,7 +91,7 @@ QString describeKl(const Scene& scene, double position) {
                        .arg((bin + 1) * shape.positionsPerBin - 1);
     for (int lane = firstFormat; lane < scene.run->laneCount(); ++lane) {
         const Fold& fold = scene.run->klProfiles[lane].bins[bin];
-        if (fold.count == 0) continue;
+        if (fold.count == 0 || !scene.run->lanes[lane].verdict()) continue;
         text += '\n' + scene.laneName(lane) + ": mean " + valueText(metrics::klMean, meanOf(fold)) + ", largest " +
                 valueText(metrics::klMean, fold.highest);
     }
@@ -121,7 +129,8 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
 
     if (alarming) figure.legend.push_back({"not finite", alarmColour()});
     figure.partsPerRow = run.mostHeads;
-    figure.colours = colourAxis(metric, panel.heatMaps);
+    figure.colours = colourAxis(run, metric, panel.heatMaps);
+    scene.markIdleRows(panel, firstFormat);
     if (const Place place = scene.place; place.lane >= firstFormat) {
         const double headHeight = 2 * rowReach / run.mostHeads;
         panel.outline =
@@ -133,7 +142,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
         QString text = toQString(metric.label) + " of " + headText(place.layer, place.head);
         const int hovered = place.lane;
         for (place.lane = firstFormat; place.lane < scene.run->laneCount(); ++place.lane) {
-            text += '\n' + scene.laneName(place.lane) + ": " + valueText(metric, valueAt(*scene.run, metric, place)) +
+            text += '\n' + scene.laneName(place.lane) + ": " + cellText(*scene.run, metric, place) +
                     (place.lane == hovered ? "  ◂" : "");
         }
         return text;
@@ -150,11 +159,12 @@ Figure klFigure(const Scene& scene) {
     Panel& panel = figure.panels.emplace_back();
     Range range;
     for (int lane = firstFormat; lane < run.laneCount(); ++lane) {
+        if (run.failed(lane) || run.lanes[lane].quantizedNothing()) continue;
         const Curve& curve = panel.curves.emplace_back(klCurve(scene, lane));
         for (const double kl : curve.y + curve.highest) range.include(kl);
         figure.legend.push_back(scene.laneLineKey(lane));
     }
-    if (range.empty()) return blankFigure(title, "No format has a KL that is finite and above zero.");
+    if (range.empty()) return blankFigure(title, "No format that quantized has a KL that is finite and above zero.");
 
     const int firstScored = run.results.scores.front().firstPosition;
     panel.x = {"Position in the window (tokens)", {firstScored - 0.5, run.start.ctx - 0.5}, Spacing::Whole};

@@ -2,6 +2,7 @@
 
 #include <QBrush>
 #include <QList>
+#include <QMap>
 #include <QPen>
 #include <QRectF>
 #include <QString>
@@ -112,9 +113,10 @@ struct Panel {
     std::vector<Bar> bars;
     std::vector<Limit> limits;
     std::vector<HeatMap> heatMaps;
-    QList<QString> rowNotes;        // written to the right of each row
-    std::optional<QRectF> outline;  // of the selection
-    std::optional<double> marker;   // the x of the selection, where it has no height
+    QList<QString> rowNotes;         // written to the right of each row
+    QMap<int, QString> rowMessages;  // written across a row that has nothing to show
+    std::optional<QRectF> outline;   // of the selection
+    std::optional<double> marker;    // the x of the selection, where it has no height
     // Both take the point under the mouse, in the units of the axes.
     std::function<QString(QPointF)> describe;
     std::function<void(QPointF)> pick;

@@ -13,10 +13,11 @@ public:
         m_painter.setFont(m_font);
     }
 
-    void text(const QRect& place, const QString& text, Qt::Alignment alignment, double strength = 1) {
+    void text(const QRect& place, const QString& text, Qt::Alignment alignment, double strength = 1,
+              Qt::TextElideMode elision = Qt::ElideRight) {
         m_painter.setPen(inkColour(m_palette, strength));
         m_painter.drawText(place, static_cast<int>(alignment | Qt::AlignVCenter) | Qt::TextSingleLine,
-                           m_painter.fontMetrics().elidedText(text, Qt::ElideRight, place.width()));
+                           m_painter.fontMetrics().elidedText(text, elision, place.width()));
     }
 
     void title(const QRect& place, const QString& title) {
@@ -58,7 +59,8 @@ public:
             m_painter.drawLine(place.left(), middle, place.left() + sampleWidth - 4, middle);
             place.setLeft(place.left() + sampleWidth);
         }
-        text(place, key.name, Qt::AlignLeft);
+        // Names of formats often differ only at their ends.
+        text(place, key.name, Qt::AlignLeft, 1, Qt::ElideMiddle);
     }
 
 private:
@@ -99,6 +101,9 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
         paint.text(firstLine.translated(0, line), panel.subheading, Qt::AlignLeft, mutedInk);
         for (int row = 0; row < panel.rowNotes.size(); ++row) {
             paint.text(besideRow(placed.rowNotes, row), panel.rowNotes[row], Qt::AlignLeft);
+        }
+        for (const auto& [row, message] : panel.rowMessages.asKeyValueRange()) {
+            paint.text(besideRow(placed.plot, row), message, Qt::AlignLeft, mutedInk);
         }
     }
 }

@@ -34,16 +34,27 @@ QRect takeRight(QRect& area, int width) {
     return {area.right() + 1, area.top(), width, area.height()};
 }
 
-// Flows the keys into lines at the bottom of the area, and leaves out those beyond a third of its height.
-std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const QFontMetrics& metrics) {
+// Flows the keys into lines, and leaves out those that lie below the room.
+std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const QFontMetrics& metrics) {
     std::vector<QRect> places;
     QPoint next;
     for (const Key& key : keys) {
-        const int width = std::min(area.width(), keySampleWidth(metrics) + widest({key.name}, metrics));
-        if (next.x() + width > area.width()) next = {0, next.y() + metrics.height()};
-        if (next.y() > area.height() / 3) break;
+        const int width = std::min(widestKey, keySampleWidth(metrics) + widest({key.name}, metrics));
+        if (next.x() + width > room.width()) next = {0, next.y() + metrics.height()};
+        if (next.y() > room.height()) break;
         places.emplace_back(next, QSize(width, metrics.height()));
         next.rx() += width + metrics.height();
+    }
+    return places;
+}
+
+// At the bottom of the area, in a third of its height. Long names are cut short before any key is left out.
+std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const QFontMetrics& metrics) {
+    constexpr int mostColumns = 4;
+    std::vector<QRect> places;
+    for (int columns = 1; columns <= mostColumns && places.size() < keys.size(); ++columns) {
+        const int widestKey = (area.width() + metrics.height()) / columns - metrics.height();
+        places = flowKeys(keys, {area.width(), area.height() / 3}, widestKey, metrics);
     }
     if (places.empty()) return places;
     const QRect strip = takeBottom(area, places.back().bottom() + 5);

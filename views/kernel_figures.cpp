@@ -16,7 +16,7 @@ std::vector<KernelTime> totalsOf(const RunSnapshot& run, const KernelKind& kind)
     std::vector<KernelTime> totals(run.laneCount());
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         for (const KernelTime& time : kernelTotals(run.results, lane)) {
-            if (time.kernel == kind.key) totals[lane] = time;
+            if (time.kernel == kind.key && !run.lanes[lane].quantizedNothing()) totals[lane] = time;
         }
     }
     return totals;
@@ -60,6 +60,7 @@ Figure barsFigure(const Scene& scene, const KernelKind& kind, const QString& tit
         }
     }
     panel.x.range.high *= 1.02;
+    scene.markIdleRows(panel);
     if (!panel.limits.empty()) {
         const QString share = metric.higherIsBetter ? " (%: the share reached)" : "";
         figure.legend.push_back({.name = "ceiling: only reading the same bytes" + share, .fill = {}, .isLimit = true});
@@ -96,6 +97,7 @@ Figure kernelWindowsFigure(const Scene& scene, const KernelKind& kind) {
     Range range{0, 0};
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == scene.place.lane));
+        if (run.lanes[lane].quantizedNothing()) continue;
         curve.dots = true;
         for (const KernelTime& time : run.results.kernels[lane]) {
             if (time.kernel != kind.key) continue;

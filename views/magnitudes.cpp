@@ -34,6 +34,7 @@ bool hasScales(const RunSnapshot& run, int lane, Side side) {
 }
 
 const Histogram* scalesOrValues(const RunSnapshot& run, int lane, int layer, int head, Side side) {
+    if (run.lanes[lane].quantizedNothing()) return nullptr;
     if (hasScales(run, lane, side)) {
         const HeadStats* stats = run.head(lane, layer, head);
         return stats != nullptr ? &stats->sides[side].scales : nullptr;

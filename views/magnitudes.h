@@ -31,7 +31,8 @@ int binOfMagnitude(double magnitude);
 
 bool hasScales(const RunSnapshot& run, int lane, Side side);
 
-// A head's scales or, for a plain cast, which has none, the values that it is given. Null if not measured.
+// A head's scales or, for a plain cast, which has none, the values that it is given. Null if not measured,
+// or if the lane quantized nothing; empty in a layer without scales where other layers have them.
 const Histogram* scalesOrValues(const RunSnapshot& run, int lane, int layer, int head, Side side);
 
 }  // namespace kvscope

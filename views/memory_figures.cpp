@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/records/lane_wording.h"
 #include "engine/support/wording.h"
 #include "views/style.h"
 #include "views/ticks.h"
@@ -45,18 +46,20 @@ QString bytesText(double bytes) {
 
 // The hue is the format's, so the parts differ in shade and pattern. In the order of memoryParts().
 QBrush partFill(size_t part, const QColor& colour) {
-    constexpr std::array patterns{Qt::SolidPattern, Qt::SolidPattern, Qt::DiagCrossPattern, Qt::Dense6Pattern};
+    constexpr std::array patterns{Qt::SolidPattern, Qt::SolidPattern, Qt::DiagCrossPattern, Qt::BDiagPattern,
+                                  Qt::Dense6Pattern};
     if (part >= patterns.size()) return QColor(Qt::transparent);
     return {part == 1 ? colour.darker(190) : colour, patterns[part]};
 }
 
-QString describePool(const MemoryUse& use) {
+QString describePool(const RunSnapshot& run, int lane) {
+    const MemoryUse& use = run.results.memory[lane].back();
     QString text = bytesText(static_cast<double>(allocatedBytes(use))) + " allocated, " +
                    numberText(static_cast<double>(use.tokens)) + " tokens stored";
     for (const MemoryPart& part : memoryParts()) {
         text += '\n' + toQString(part.label) + ": " + bytesText(static_cast<double>(use.*part.bytes));
     }
-    return text;
+    return (text + '\n' + toQString(traitsText(run.start.lanes[lane], run.start))).trimmed();
 }
 
 }  // namespace
@@ -68,8 +71,7 @@ Figure poolFigure(const Scene& scene) {
     const auto tokens = static_cast<double>(run.results.memory.front().back().tokens);
     Figure figure = scene.figureOfLanes("Pool use at " + numberText(tokens) + " tokens");
     const ByteUnit unit = unitFor(largestPool(run));
-    Panel panel =
-        scene.panelOfLanes([run = scene.run](int lane) { return describePool(run->results.memory[lane].back()); });
+    Panel panel = scene.panelOfLanes([run = scene.run](int lane) { return describePool(*run, lane); });
     panel.x = axisOver("Pool (" + unit.name + ")", {0, 1.01 * largestPool(run) / unit.bytes}, Spacing::Linear);
     const std::span<const MemoryPart> parts = memoryParts();
     for (int lane = 0; lane < run.laneCount(); ++lane) {
@@ -85,25 +87,34 @@ Figure poolFigure(const Scene& scene) {
     }
     figure.panels.push_back(std::move(panel));
     for (size_t part = 0; part < parts.size(); ++part) {
+        const auto has = [&](const std::vector<MemoryUse>& uses) { return uses.back().*parts[part].bytes > 0; };
+        if (std::ranges::none_of(run.results.memory, has)) continue;
         figure.legend.push_back({toQString(parts[part].label), partFill(part, laneColour(0)), laneColour(0)});
     }
     return figure;
 }
 
 Figure bytesPerTokenFigure(const Scene& scene) {
-    const QString title = "Bytes for each token, over all layers";
-    if (!measured(*scene.run)) return scene.notMeasured(title, comes);
+    const RunSnapshot& run = *scene.run;
+    const QString title = "Bytes held for each token, over all layers";
+    if (!measured(run) || std::isnan(run.lanes.front().heldPerToken)) return scene.notMeasured(title, comes);
 
     std::vector<double> bytes;
-    for (const auto& uses : scene.run->results.memory) bytes.push_back(uses.back().bytesPerToken);
+    for (const LaneSummary& lane : run.lanes) bytes.push_back(lane.heldPerToken);
     const ByteUnit unit = unitFor(std::ranges::max(bytes));
     Figure figure = scene.figureOfLanes(title);
     Panel& panel = figure.panels.emplace_back(
-        scene.barsOfLanes(metrics::bytesPerToken, bytes, "Per token (" + unit.name + ")", unit.bytes));
-    for (int lane = 1; lane < std::ssize(bytes); ++lane) {
-        if (bytes[lane] >= bytes[0]) continue;
-        panel.rowNotes[lane] += " · " + valueText(metrics::compression, bytes[0] / bytes[lane]) + " smaller";
+        scene.barsOfLanes(metrics::heldPerToken, bytes, "Per token (" + unit.name + ")", unit.bytes));
+    for (const LaneSummary& lane : run.lanes) {
+        if (lane.compression > 1) {
+            panel.rowNotes[lane.lane] += " · " + valueText(metrics::compression, lane.compression) + " smaller";
+        }
+        if (!lane.memory || lane.memory->residualBytes == 0) continue;
+        panel.limits.push_back({lane.lane, lane.memory->bytesPerToken / unit.bytes});
+        panel.x.range.include(panel.limits.back().x);
     }
+    if (!panel.limits.empty())
+        figure.legend.push_back({.name = "a quantized token alone", .fill = {}, .isLimit = true});
     return figure;
 }
 
@@ -114,7 +125,7 @@ Figure growthFigure(const Scene& scene) {
 
     const ByteUnit unit = unitFor(largestPool(run));
     Figure figure = blankFigure(title, {});
-    figure.y = axisOver("In use (" + unit.name + ")", {0, 1.03 * largestPool(run) / unit.bytes}, Spacing::Linear);
+    Range range{0, 1.03 * largestPool(run) / unit.bytes};
     Panel& panel = figure.panels.emplace_back();
     panel.x = axisOver("Stored (tokens)", {0, 1.02 * run.start.ctx}, Spacing::Whole);
     for (int lane = 0; lane < run.laneCount(); ++lane) {
@@ -125,9 +136,11 @@ Figure growthFigure(const Scene& scene) {
             const auto tokens = static_cast<double>(use.tokens);
             if (!curve.x.isEmpty() && tokens <= curve.x.back()) break;
             curve.add(tokens, usedBytes(use) / unit.bytes);
+            range.include(1.03 * curve.y.back());
         }
         figure.legend.push_back(scene.laneLineKey(lane));
     }
+    figure.y = axisOver("In use (" + unit.name + ")", range, Spacing::Linear);
     panel.describe = [scene, curves = panel.curves, unit](QPointF point) {
         const qsizetype index = curves.front().nearest(point.x());
         QString text = numberText(curves.front().x[index]) + " tokens";

@@ -1,5 +1,6 @@
 #include "views/ranking_model.h"
 
+#include "engine/records/lane_wording.h"
 #include "views/scene.h"
 #include "views/style.h"
 
@@ -35,16 +36,14 @@ Column metricColumn(const Metric& metric, const std::function<double(const Row&)
 }
 
 Column qualityColumn(const Metric& metric, double Quality::*figure) {
-    return metricColumn(metric,
-                        [figure](const Row& row) { return row.lane.quality ? *row.lane.quality.*figure : NAN; });
-}
-
-double bytesPerToken(const LaneSummary& lane) {
-    return lane.memory ? lane.memory->bytesPerToken : NAN;
+    return metricColumn(metric, [figure](const Row& row) {
+        const std::optional<Quality> quality = row.lane.verdict();
+        return quality ? *quality.*figure : NAN;
+    });
 }
 
 Cell intervalCell(const Row& row) {
-    const std::optional<Interval> interval = row.lane.quality.value_or(Quality{}).klInterval;
+    const std::optional<Interval> interval = row.lane.verdict().value_or(Quality{}).klInterval;
     if (!interval || row.lane.standing == Standing::Reference) return numberCell("-", NAN);
     return numberCell(valueText(metrics::klMean, interval->low) + " – " + valueText(metrics::klMean, interval->high),
                       interval->high);
@@ -58,8 +57,11 @@ QString standingText(const Row& row) {
         return row.run.results.end ? "not scored" : "not scored yet";
     case Standing::WithinNoise:
         return "within rounding noise";
+    case Standing::Unquantized:
+        return toQString(quantizedNothingText);
     case Standing::Failed:
-        return "logits not finite";
+        return row.lane.firstNonFinite ? "fails in " + toQString(siteText(*row.lane.firstNonFinite))
+                                       : "logits not finite";
     case Standing::Ranked:
         break;
     }
@@ -79,9 +81,10 @@ const std::vector<Column>& columns() {
          }},
         metricColumn(metrics::bitsPerValue,
                      [](const Row& row) { return row.run.start.lanes[row.lane.lane].bitsPerValue; }),
-        metricColumn(metrics::bytesPerToken, [](const Row& row) { return bytesPerToken(row.lane); }),
-        metricColumn(metrics::compression,
-                     [](const Row& row) { return bytesPerToken(row.run.lanes[0]) / bytesPerToken(row.lane); }),
+        metricColumn(metrics::bytesPerToken,
+                     [](const Row& row) { return row.lane.memory ? row.lane.memory->bytesPerToken : NAN; }),
+        metricColumn(metrics::heldPerToken, [](const Row& row) { return row.lane.heldPerToken; }),
+        metricColumn(metrics::compression, [](const Row& row) { return row.lane.compression; }),
         qualityColumn(metrics::klMean, &Quality::klMean),
         {"95% interval", "Of the mean KL, from resampling windows or blocks of one window.", Qt::AlignRight,
          intervalCell},
@@ -129,7 +132,7 @@ QVariant RankingModel::data(const QModelIndex& index, int role) const {
     case SortRole:
         return column.cell(row).order;
     case Qt::ToolTipRole:
-        return index.column() == formatColumn ? plainTooltip(column.cell(row).text) : QVariant();
+        return plainTooltip(Scene{m_run, {}}.describeLane(row.lane.lane));
     case LaneRole:
         return row.lane.lane;
     case Qt::TextAlignmentRole:

@@ -12,6 +12,7 @@ public:
     enum Role : int { LaneRole = Qt::UserRole, SortRole };
 
     static constexpr int formatColumn = 1;
+    static constexpr int heldColumn = 4;
 
     using QAbstractTableModel::QAbstractTableModel;
 

@@ -44,6 +44,7 @@ RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
     QTreeView::setModel(&m_sorted);
     setItemDelegate(new TintingDelegate(this));
     setRootIsDecorated(false);
+    setTextElideMode(Qt::ElideMiddle);
     setUniformRowHeights(true);
     setAlternatingRowColors(true);
     setAllColumnsShowFocus(true);
@@ -69,6 +70,7 @@ QSize RankingTable::minimumSizeHint() const {
 
 void RankingTable::showRun() {
     m_ranking.setRun(m_selection.run());
+    setColumnHidden(RankingModel::heldColumn, !anyResidual(m_selection.run()->lanes));
     fitColumns();
     showPlace();
     updateGeometry();
@@ -80,13 +82,16 @@ void RankingTable::fitColumns() {
     std::vector<int> widths;
     for (int column = 0; column < m_sorted.columnCount(); ++column) {
         const QString heading = m_sorted.headerData(column, Qt::Horizontal).toString();
-        widths.push_back(std::max(sizeHintForColumn(column), fontMetrics().horizontalAdvance(heading) + 2 * gap) + gap);
+        const int width = std::max(sizeHintForColumn(column) + gap, fontMetrics().horizontalAdvance(heading) + 2 * gap);
+        widths.push_back(isColumnHidden(column) ? 0 : width);
     }
     const int spare = viewport()->width() - std::reduce(widths.begin(), widths.end());
     int& names = widths[RankingModel::formatColumn];
     names = std::clamp(names + spare, std::min(names, 20 * gap), names);
     const int padding = std::clamp(spare / static_cast<int>(widths.size()), 0, 4 * gap);
-    for (int column = 0; column < std::ssize(widths); ++column) setColumnWidth(column, widths[column] + padding);
+    for (int column = 0; column < std::ssize(widths); ++column) {
+        if (!isColumnHidden(column)) setColumnWidth(column, widths[column] + padding);
+    }
 }
 
 void RankingTable::resizeEvent(QResizeEvent* event) {
@@ -119,6 +124,7 @@ QString RankingTable::asText() const {
     for (int row = -1; row < m_sorted.rowCount(); ++row) {
         QStringList cells;
         for (int column = 0; column < m_sorted.columnCount(); ++column) {
+            if (isColumnHidden(column)) continue;
             const QVariant cell =
                 row < 0 ? m_sorted.headerData(column, Qt::Horizontal) : m_sorted.index(row, column).data();
             cells << cell.toString().simplified();

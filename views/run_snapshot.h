@@ -22,6 +22,10 @@ struct RunSnapshot {
     int laneCount() const { return static_cast<int>(start.lanes.size()); }
     int layerCount() const { return static_cast<int>(start.layers.size()); }
 
+    bool failed(int lane) const { return lanes[lane].standing == Standing::Failed; }
+    // A failed lane's wild figures must not squeeze the others'. With the reference, all have failed.
+    bool setsSharedAxes(int lane) const { return !failed(lane) || failed(0); }
+
     // Both are null until the layer is measured, and for a head that it lacks.
     const HeadStats* head(int lane, int layer, int index) const;
     const ValueStats* values(int layer, int index, Side side) const;

@@ -2,7 +2,9 @@
 
 #include <QComboBox>
 
+#include "engine/records/lane_wording.h"
 #include "views/error_figures.h"
+#include "views/fault_figures.h"
 #include "views/kernel_figures.h"
 #include "views/memory_figures.h"
 #include "views/scale_figures.h"
@@ -35,8 +37,8 @@ public:
 
 protected:
     QString footnote(const Scene& /*scene*/) const override {
-        return "A scale turns a group's stored codes into values; each column is one KV head. A plain cast has no "
-               "scales, so the magnitudes of the reference's values stand in, without their smallest 1%.";
+        return "A scale turns a group's stored codes into values; each column is one KV head, blank if it has none. "
+               "For a cast with no scales at all, the reference's values stand in, without their smallest 1%.";
     }
 };
 
@@ -55,13 +57,38 @@ protected:
     QString footnote(const Scene& scene) const override {
         const QString samples = QString(" The sample is %1 positions a window.").arg(scene.run->start.attentionSamples);
         return toQString(chosenMetric().description) + (m_metric->currentIndex() == 0 ? samples : "") +
-               " Beside a row: its heads pooled. KL: the mean, and for the selected format a band up to the largest.";
+               " Beside a row: its heads pooled. A skipped layer is blank. KL: the mean, and for the selected format a "
+               "band up to the largest.";
     }
 
 private:
     const HeadMetric& chosenMetric() const { return headMetrics()[m_metric->currentIndex()]; }
 
     QComboBox* m_metric;
+};
+
+class FaultsView : public View {
+public:
+    explicit FaultsView(Selection& selection)
+        : View("Faults", "How many values each format clips, flushes to zero, or turns into NaN or infinity.",
+               selection) {
+        addFigure("faults", 0, 1, faultsFigure);
+    }
+
+protected:
+    QString footnote(const Scene& scene) const override {
+        constexpr int mostWarnings = 4;
+        QStringList lines{"Counted as each format stored its own K and V. The Error view maps them by layer and head."};
+        for (const LaneSummary& lane : scene.run->lanes) {
+            const std::string warning = warningText(lane, scene.run->start);
+            if (!warning.empty()) lines << toQString(warning);
+        }
+        if (lines.size() > mostWarnings + 1) {
+            lines.resize(mostWarnings);
+            lines << "Hover over a row for those of other formats.";
+        }
+        return lines.join('\n');
+    }
 };
 
 class MemoryView : public View {
@@ -76,8 +103,8 @@ public:
 protected:
     QString footnote(const Scene& scene) const override {
         return QString(
-                   "Bytes that the pools allocated, in pages of %1 tokens. A pool holds one window, and is emptied "
-                   "for the next. Formats of one size share a line.")
+                   "Bytes that the pools allocated, in pages of %1 tokens unless a format has its own, and the pages "
+                   "of tokens that stay unquantized. A pool holds one window. Formats of one size share a line.")
             .arg(scene.run->start.pageTokens);
     }
 };
@@ -108,8 +135,8 @@ private:
 }  // namespace
 
 std::vector<View*> makeViews(Selection& selection) {
-    return {new Overview(selection), new ScalesView(selection), new ErrorView(selection), new MemoryView(selection),
-            new KernelsView(selection)};
+    return {new Overview(selection),   new ScalesView(selection), new ErrorView(selection),
+            new FaultsView(selection), new MemoryView(selection), new KernelsView(selection)};
 }
 
 }  // namespace kvscope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/records/lane_wording.h"
 #include "views/magnitudes.h"
 #include "views/style.h"
 #include "views/ticks.h"
@@ -53,8 +54,12 @@ bool scaled(const Scene& scene, int lane) {
 std::vector<int> curveLanes(const Scene& scene) {
     std::vector<int> lanes;
     bool hasValues = false;
+    const LaneSummary& selected = scene.run->lanes[scene.place.lane];
+    const bool selectedStands =
+        !scaled(scene, selected.lane) && !selected.quantizedNothing() && !scene.run->failed(selected.lane);
     for (int lane = 0; lane < scene.run->laneCount(); ++lane) {
-        const bool mayStand = scaled(scene, scene.place.lane) || lane == scene.place.lane;
+        if (scene.run->lanes[lane].quantizedNothing()) continue;
+        const bool mayStand = !selectedStands || lane == scene.place.lane;
         if (scaled(scene, lane) || (mayStand && !std::exchange(hasValues, true))) lanes.push_back(lane);
     }
     return lanes;
@@ -63,6 +68,7 @@ std::vector<int> curveLanes(const Scene& scene) {
 Key curveKey(const Scene& scene, int lane) {
     Key key = scene.laneLineKey(lane);
     if (!scaled(scene, lane)) key.name += " (values)";
+    if (scene.run->failed(lane)) key.name += " (failed)";
     return key;
 }
 
@@ -76,11 +82,17 @@ Place placeAt(const Scene& scene, int lane, double x) {
     return {lane, column / heads, column % heads, scene.place.side};
 }
 
+QString contentOf(const Scene& scene, int lane) {
+    if (scene.run->lanes[lane].quantizedNothing()) return toQString(quantizedNothingText);
+    const QString content = scaled(scene, lane) ? "scales" : "values (no scales)";
+    return scene.run->failed(lane) ? "failed; " + content : content;
+}
+
 Panel scaleMap(const Scene& scene, int lane, BinSpan span) {
     const int heads = scene.run->mostHeads;
     Panel panel;
     panel.heading = scene.laneKey(lane);
-    panel.subheading = scaled(scene, lane) ? "scales" : "values (no scales)";
+    panel.subheading = contentOf(scene, lane);
     panel.x = scene.layerAxis();
     HeatMap heat(panel.x.range, span.edges(), scene.run->layerCount() * heads, span.last - span.first + 1);
     for (int column = 0; column < heat.columns; ++column) {
@@ -97,7 +109,10 @@ Panel scaleMap(const Scene& scene, int lane, BinSpan span) {
         const Place place = placeAt(scene, lane, point.x());
         const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
         const QString where = scene.laneName(lane) + ", " + headText(place.layer, place.head) + '\n';
-        if (magnitudes.empty()) return QString(where + "Not measured");
+        if (magnitudes.empty()) {
+            const bool measured = scene.run->head(lane, place.layer, place.head) != nullptr;
+            return QString(where + (measured ? "No scales here" : "Not measured"));
+        }
         const int bin = binOfMagnitude(point.y());
         return QString(where + numberText(magnitudes.percentIn(bin), 3) + "% of its " + sideName(place.side) +
                        (scaled(scene, lane) ? " scales: " : " values: ") + binText(bin));
@@ -112,6 +127,7 @@ Figure scaleMapsFigure(const Scene& scene) {
     const QString title = sideName(scene.place.side) + " scales of every layer and head";
     BinSpan span;
     for (int lane = 0; lane < run.laneCount(); ++lane) {
+        if (!run.setsSharedAxes(lane)) continue;
         for (int column = 0; column < run.layerCount() * run.mostHeads; ++column) {
             span.include(ofHead(scene, lane, column / run.mostHeads, column % run.mostHeads), scaled(scene, lane));
         }
@@ -131,7 +147,10 @@ Figure headScalesFigure(const Scene& scene) {
     const QString title = sideName(place.side) + " scales of " + headText(place.layer, place.head);
     const std::vector<int> lanes = curveLanes(scene);
     BinSpan span;
-    for (const int lane : lanes) span.include(ofHead(scene, lane, place.layer, place.head), scaled(scene, lane));
+    for (const int lane : lanes) {
+        if (scene.run->setsSharedAxes(lane))
+            span.include(ofHead(scene, lane, place.layer, place.head), scaled(scene, lane));
+    }
     if (span.empty()) return scene.notMeasured(title, comes);
 
     Figure figure = blankFigure(title, {});
@@ -139,6 +158,7 @@ Figure headScalesFigure(const Scene& scene) {
     Range percents{0, 0};
     for (const int lane : lanes) {
         const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
+        if (magnitudes.empty()) continue;
         Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == place.lane));
         curve.steps = true;
         for (int bin = span.first - 1; bin <= std::min(span.last + 1, magnitudeBins - 1); ++bin) {
@@ -175,10 +195,13 @@ Figure layerScalesFigure(const Scene& scene) {
         Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == scene.place.lane));
         for (int layer = 0; layer < scene.run->layerCount(); ++layer) {
             const Magnitudes magnitudes = ofLayer(scene, lane, layer);
-            if (magnitudes.onlyZeros()) continue;
             curve.add(layer, quantile(magnitudes, 0.5));
-            range.include(quantile(magnitudes, 0.1));
-            range.include(quantile(magnitudes, 0.9));
+            // A layer without scales leaves a gap, and one between two gaps would not show as a line.
+            curve.dots |= magnitudes.onlyZeros() && scene.run->head(lane, layer, 0) != nullptr;
+            if (scene.run->setsSharedAxes(lane)) {
+                range.include(quantile(magnitudes, 0.1));
+                range.include(quantile(magnitudes, 0.9));
+            }
             if (lane != scene.place.lane) continue;
             curve.lowest << quantile(magnitudes, 0.1);
             curve.highest << quantile(magnitudes, 0.9);

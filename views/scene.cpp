@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/records/lane_wording.h"
 #include "views/style.h"
 #include "views/ticks.h"
 
@@ -17,6 +18,18 @@ Key Scene::laneKey(int lane) const {
 
 Key Scene::laneLineKey(int lane) const {
     return {laneName(lane), Qt::NoBrush, lanePen(lane, true), lane == place.lane};
+}
+
+QString Scene::describeLane(int lane) const {
+    const LaneInfo& info = run->start.lanes[lane];
+    const LaneSummary& summary = run->lanes[lane];
+    QStringList lines{laneName(lane), toQString(info.about), toQString(traitsText(info, run->start))};
+    for (const Fault& fault : faults()) {
+        lines << toQString(fault.label) + ": " + toQString(faultText(fault, summary.pooled));
+    }
+    lines << toQString(warningText(summary, run->start));
+    lines.removeAll(QString());
+    return lines.join('\n');
 }
 
 Figure Scene::figureOfLanes(const QString& title, int firstLane) const {
@@ -50,6 +63,12 @@ Panel Scene::barsOfLanes(const Metric& metric, const std::vector<double>& values
     }
     panel.x = axisOver(label, range, Spacing::Linear);
     return panel;
+}
+
+void Scene::markIdleRows(Panel& panel, int firstLane) const {
+    for (int lane = firstLane; lane < run->laneCount(); ++lane) {
+        if (run->lanes[lane].quantizedNothing()) panel.rowMessages[lane - firstLane] = toQString(quantizedNothingText);
+    }
 }
 
 Axis Scene::layerAxis() const {

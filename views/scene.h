@@ -16,6 +16,9 @@ struct Scene {
     Key laneKey(int lane) const;
     Key laneLineKey(int lane) const;
 
+    // What the lane is and what went wrong in it, a line each.
+    QString describeLane(int lane) const;
+
     // A figure with one row for each lane from `firstLane` on.
     Figure figureOfLanes(const QString& title, int firstLane = 0) const;
     // A panel for a figure of all lanes: a click selects the row's lane, and a hover gives its text.
@@ -23,6 +26,9 @@ struct Scene {
     // One bar a lane, from zero, with its value beside it. `unit` turns values into the axis's unit.
     Panel barsOfLanes(const Metric& metric, const std::vector<double>& values, const QString& label,
                       double unit = 1) const;
+
+    // Says so across the row of each lane that quantized nothing.
+    void markIdleRows(Panel& panel, int firstLane = 0) const;
 
     Axis layerAxis() const;
 

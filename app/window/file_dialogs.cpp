@@ -12,6 +12,7 @@ namespace kvscope {
 namespace {
 
 constexpr auto runFilter = "KVScope runs (*.kvs);;All files (*)";
+constexpr auto planFilter = "Plans (*.json)";
 
 QFileDialog* newDialog(QWidget& parent, const QString& title, const QString& filter) {
     auto* dialog = new QFileDialog(&parent, title, {}, filter);
@@ -64,6 +65,27 @@ void askWhichRun(QWidget& parent, const std::function<void(const QString&)>& the
     dialog->setFileMode(QFileDialog::ExistingFile);
     QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then, Qt::QueuedConnection);
     dialog->open();
+}
+
+void askWhichPlan(QWidget& parent, const std::function<void(const QString&)>& then) {
+    QFileDialog* dialog = newDialog(parent, "Add a plan", planFilter);
+    dialog->setFileMode(QFileDialog::ExistingFile);
+    QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then);
+    dialog->open();
+}
+
+void askWhereToSavePlan(QWidget& parent, const std::function<void(const QString&)>& then) {
+    QFileDialog* dialog = newDialog(parent, "Save the format as a plan", planFilter);
+    dialog->setAcceptMode(QFileDialog::AcceptSave);
+    dialog->setDefaultSuffix("json");
+    dialog->selectFile("plan.json");
+    QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then);
+    dialog->open();
+}
+
+QString typedPath(const QString& text) {
+    const QString typed = text.trimmed();
+    return typed.startsWith("~/") ? QDir::homePath() + typed.mid(1) : typed;
 }
 
 void whenRunMayGo(QWidget& parent, Session& session, const Session::Continuation& then) {

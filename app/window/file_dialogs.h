@@ -10,6 +10,11 @@ namespace kvscope {
 void askToSave(QWidget& parent, Session& session, const Session::Continuation& then = {});
 void askToExport(QWidget& parent, Session& session);
 void askWhichRun(QWidget& parent, const std::function<void(const QString& path)>& then);
+void askWhichPlan(QWidget& parent, const std::function<void(const QString& path)>& then);
+void askWhereToSavePlan(QWidget& parent, const std::function<void(const QString& path)>& then);
+
+// As a shell would take it.
+QString typedPath(const QString& text);
 
 // Calls `then` at once unless the session holds an unsaved run, which the user may first save or discard.
 void whenRunMayGo(QWidget& parent, Session& session, const Session::Continuation& then);

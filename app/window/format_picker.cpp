@@ -1,85 +1,179 @@
 #include "app/window/format_picker.h"
 
+#include <QBoxLayout>
 #include <QComboBox>
-#include <QGridLayout>
-#include <QLabel>
-#include <QListWidget>
+#include <QFileInfo>
+#include <QLineEdit>
 #include <QPushButton>
 
-#include "engine/format/format.h"
-#include "views/style.h"
+#include "app/window/file_dialogs.h"
+#include "app/window/format_list.h"
+#include "app/window/format_texts.h"
+#include "engine/format/plan_file.h"
+#include "engine/support/files.h"
+#include "views/plain_label.h"
 
 namespace kvscope {
+namespace {
 
-QStringList presetNames() {
-    QStringList names;
-    for (const Preset& preset : presets()) names << toQString(preset.name);
-    return names;
+QStringList toQStrings(const std::vector<std::string>& texts) {
+    QStringList list;
+    for (const std::string& text : texts) list << toQString(text);
+    return list;
 }
 
-FormatPicker::FormatPicker(const std::vector<std::string>& ticked) : m_list(new QListWidget) {
-    m_list->setObjectName("formats");
-    m_list->setSpacing(2);
-    // Fusion outlines a tick box in a shade of the window's colour, which is lost on a dark list.
-    QPalette outline;
-    outline.setColor(QPalette::Window, QColor(0xc8, 0xcb, 0xd0));
-    m_list->setPalette(outline);
-    m_list->setAccessibleName("Formats to compare");
-    m_list->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-    for (const std::string& name : ticked) addItem(toQString(name), Qt::Checked);
-    for (const QString& name : presetNames()) {
-        if (m_list->findItems(name, Qt::MatchFixedString).isEmpty()) addItem(name, Qt::Unchecked);
-    }
+QPushButton* newButton(const QString& name, const QString& text, const QString& about) {
+    auto* button = new QPushButton(text);
+    button->setObjectName(name);
+    button->setToolTip(plainTooltip(about));
+    return button;
+}
 
-    auto* layout = new QGridLayout(this);
+}  // namespace
+
+FormatPicker::FormatPicker(const std::vector<std::string>& ticked)
+    : m_list(new FormatList(toQStrings(ticked))),
+      m_filter(new QLineEdit),
+      m_message(plainLabel("formatMessage")),
+      m_typed(new QLineEdit),
+      m_add(newButton("addFormat", "Add", "Add the typed format to those to compare, and remember it")),
+      m_savePlan(newButton("savePlan", "Save as plan…",
+                           "Write the typed format as a plan, in which single layers can then be given others")) {
+    auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->setColumnStretch(1, 1);
-    layout->addWidget(new QLabel("Formats to compare"), 0, 0, 1, 3);
-    layout->addWidget(m_list, 1, 0, 1, 3);
-    layout->addWidget(new QLabel("Set K and V apart"), 2, 0, 1, 3);
+    layout->setSpacing(4);
+    layout->addLayout(headingRow());
+    layout->addWidget(m_list, 1);
+    // Above the field, which then stays in place as the message grows.
+    layout->addWidget(m_message);
+    layout->addLayout(typingRow());
+    layout->addLayout(sidesRow());
+    layout->addLayout(plansRow());
+    checkTyped();
+}
+
+QLayout* FormatPicker::headingRow() {
+    auto* heading = new QLabel;
+    heading->setObjectName("tickedCount");
+    const auto count = [this, heading] { heading->setText(QString("Formats (%1)").arg(m_list->ticked().size())); };
+    connect(m_list, &FormatList::tickedChanged, this, count);
+    count();
+    m_filter->setObjectName("formatFilter");
+    m_filter->setAccessibleName("Filter of the formats");
+    m_filter->setPlaceholderText("filter, as in: vllm fp8");
+    m_filter->setClearButtonEnabled(true);
+    connect(m_filter, &QLineEdit::textChanged, m_list, &FormatList::filter);
+    auto* row = new QHBoxLayout;
+    row->addWidget(heading);
+    row->addWidget(m_filter, 1);
+    return row;
+}
+
+QLayout* FormatPicker::typingRow() {
+    m_typed->setObjectName("typedFormat");
+    m_typed->setAccessibleName("A format of your own");
+    m_typed->setPlaceholderText("your own, as in: q4_0+sinks=4");
+    m_typed->setToolTip(axesTooltip());
+    m_add->setFixedWidth(3 * fontMetrics().height());
+    connect(m_typed, &QLineEdit::textChanged, this, &FormatPicker::checkTyped);
+    connect(m_typed, &QLineEdit::returnPressed, m_add, &QPushButton::click);
+    connect(m_add, &QPushButton::clicked, this, [this] { add(typed(), true); });
+    connect(m_list, &FormatList::wantedForEditing, this, [this](const QString& format) {
+        m_typed->setText(format);
+        m_typed->setFocus();
+    });
+    auto* row = new QHBoxLayout;
+    row->addWidget(m_typed, 1);
+    row->addWidget(m_add);
+    return row;
+}
+
+QLayout* FormatPicker::sidesRow() {
+    auto* row = new QHBoxLayout;
     const auto addSide = [&](Side side, const QString& first) {
         auto* choice = new QComboBox;
         choice->setObjectName("format" + sideName(side));
         choice->setAccessibleName("Format of " + sideName(side));
-        choice->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-        choice->addItems(presetNames());
+        choice->setToolTip("Sets K and V apart in the field above");
+        choice->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        choice->addItems(presetNames(plainEngine));
         choice->setCurrentText(first);
-        layout->addWidget(new QLabel(sideName(side)), 3 + side, 0);
-        layout->addWidget(choice, 3 + side, 1);
+        choice->view()->setMinimumWidth(choice->sizeHint().width());
+        row->addWidget(new QLabel(sideName(side)));
+        row->addWidget(choice, 1);
         return choice;
     };
     const QComboBox* keys = addSide(Keys, "q8_0");
     const QComboBox* values = addSide(Values, "q4_0");
-    auto* add = new QPushButton("Add");
-    add->setObjectName("addMix");
-    add->setToolTip("Add this pair to the formats to compare");
-    add->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
-    add->setFixedWidth(3 * fontMetrics().height());
-    layout->addWidget(add, 3, 2, 2, 1);
-    connect(add, &QPushButton::clicked, this,
-            [this, keys, values] { tick("k=" + keys->currentText() + ",v=" + values->currentText()); });
+    for (const QComboBox* choice : {keys, values}) {
+        connect(choice, &QComboBox::activated, this,
+                [this, keys, values] { m_typed->setText("k=" + keys->currentText() + ",v=" + values->currentText()); });
+    }
+    return row;
+}
+
+QLayout* FormatPicker::plansRow() {
+    QPushButton* open = newButton("openPlan", "Add a plan…", "Choose a JSON file that gives layers their formats");
+    connect(open, &QPushButton::clicked, this,
+            [this] { askWhichPlan(*this, [this](const QString& path) { add(path, true); }); });
+    connect(m_savePlan, &QPushButton::clicked, this, [this] {
+        askWhereToSavePlan(*this, [this, format = typed()](const QString& path) { savePlan(format, path); });
+    });
+    auto* row = new QHBoxLayout;
+    row->addWidget(open);
+    row->addWidget(m_savePlan);
+    return row;
 }
 
 std::vector<std::string> FormatPicker::formats() const {
     std::vector<std::string> names;
-    for (int row = 0; row < m_list->count(); ++row) {
-        const QListWidgetItem& item = *m_list->item(row);
-        if (item.checkState() == Qt::Checked) names.push_back(item.text().toStdString());
-    }
+    for (const QString& name : m_list->ticked()) names.push_back(name.toStdString());
     return names;
 }
 
-void FormatPicker::addItem(const QString& name, Qt::CheckState state) {
-    auto* item = new QListWidgetItem(name, m_list);
-    item->setCheckState(state);
-    const auto preset = std::ranges::find(presets(), name.toLower().toStdString(), &Preset::name);
-    item->setToolTip(plainTooltip(preset != presets().end() ? toQString(preset->about) : name));
+// In one spelling, so that a format is listed once; a plan by a path that holds wherever the next start is.
+QString FormatPicker::typed() const {
+    const QString text = m_typed->text().trimmed();
+    return isPlanFile(text.toStdString()) ? QFileInfo(typedPath(text)).absoluteFilePath() : text.toLower().remove(' ');
 }
 
-void FormatPicker::tick(const QString& name) {
-    if (m_list->findItems(name, Qt::MatchFixedString).isEmpty()) addItem(name, Qt::Checked);
-    m_list->setCurrentItem(m_list->findItems(name, Qt::MatchFixedString).front());
-    m_list->currentItem()->setCheckState(Qt::Checked);
+void FormatPicker::checkTyped() {
+    const QString format = typed();
+    const FormatCheck check = format.isEmpty() ? FormatCheck{} : checkFormat(format);
+    showMessage(check.message, !check.valid);
+    m_add->setEnabled(check.valid);
+    m_savePlan->setEnabled(check.valid && !isPlanFile(format.toStdString()));
+}
+
+void FormatPicker::showMessage(const QString& message, bool isError) {
+    constexpr int longestMessage = 300;
+    QPalette colours;
+    if (isError) colours.setColor(QPalette::WindowText, alarmColour());
+    m_message->setPalette(colours);
+    m_message->setText(message.size() > longestMessage
+                           ? message.left(longestMessage / 2) + "…" + message.right(longestMessage / 2)
+                           : message);
+    m_message->setToolTip(plainTooltip(message));
+    m_message->setVisible(!message.isEmpty());
+}
+
+void FormatPicker::add(const QString& format, bool tick) {
+    const FormatCheck check = checkFormat(format);
+    showMessage(check.valid ? QString() : check.message, true);
+    if (!check.valid) return;
+    m_filter->clear();
+    m_list->add(format, tick);
+}
+
+void FormatPicker::savePlan(const QString& format, const QString& path) {
+    if (!isPlanFile(path.toStdString()))
+        return showMessage("A plan's name must end in .json. Nothing was saved.", true);
+    try {
+        writeFile(path.toStdString(), planOf(format.toStdString()));
+        add(path, false);
+    } catch (const std::exception& error) {
+        showMessage(QString::fromUtf8(error.what()), true);
+    }
 }
 
 }  // namespace kvscope

@@ -4,25 +4,39 @@
 #include <string>
 #include <vector>
 
-class QListWidget;
+class QLabel;
+class QLineEdit;
+class QPushButton;
 
 namespace kvscope {
 
-// The formats to compare: a list to tick, and a way to add one that sets K and V apart.
+class FormatList;
+
+// The formats to compare: a list to tick, and the ways to add to it.
 class FormatPicker : public QWidget {
 public:
-    // The ticked ones come first, in their order, and then the other presets.
     explicit FormatPicker(const std::vector<std::string>& ticked);
 
     std::vector<std::string> formats() const;
 
 private:
-    void addItem(const QString& name, Qt::CheckState state);
-    void tick(const QString& name);
+    QLayout* headingRow();
+    QLayout* typingRow();
+    QLayout* sidesRow();
+    QLayout* plansRow();
 
-    QListWidget* m_list;
+    QString typed() const;
+    void checkTyped();
+    void showMessage(const QString& message, bool isError);
+    void add(const QString& format, bool tick);
+    void savePlan(const QString& format, const QString& path);
+
+    FormatList* m_list;
+    QLineEdit* m_filter;
+    QLabel* m_message;
+    QLineEdit* m_typed;
+    QPushButton* m_add;
+    QPushButton* m_savePlan;
 };
-
-QStringList presetNames();
 
 }  // namespace kvscope

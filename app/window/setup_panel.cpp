@@ -9,7 +9,9 @@
 #include <QToolButton>
 #include <limits>
 
+#include "app/window/file_dialogs.h"
 #include "app/window/format_picker.h"
+#include "app/window/format_texts.h"
 #include "app/window/theme.h"
 #include "views/style.h"
 
@@ -57,10 +59,8 @@ void addBrowsing(QLineEdit* field, const QString& title, QFileDialog::FileMode m
     });
 }
 
-// As a shell would take it.
 std::string pathIn(const QLineEdit& field) {
-    const QString typed = field.text().trimmed();
-    return (typed.startsWith("~/") ? QDir::homePath() + typed.mid(1) : typed).toStdString();
+    return typedPath(field.text()).toStdString();
 }
 
 QFormLayout* newForm() {

@@ -13,7 +13,7 @@ namespace kvscope {
 
 class FormatPicker;
 
-// A field for each of compare's options. It checks nothing: the worker does, with the command line's messages.
+// A field for each of compare's options. It checks only typed formats; the worker checks the rest.
 class SetupPanel : public QWidget {
 public:
     explicit SetupPanel(const CompareRequest& request);

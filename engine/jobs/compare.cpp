@@ -4,6 +4,7 @@
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/window_runner.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -20,21 +21,40 @@ std::string modelLabel(const std::string& model) {
     return folder.filename().string();
 }
 
-LaneInfo describeLane(const std::string& name, const CacheShape& shape) {
-    LaneInfo lane{.name = name, .sides = {}};
+SideInfo describeSide(const CacheLayer& layer, Side side) {
+    return {bitsOf(layer.codes.sides[side].quantizer.element), layer.hasScales(side),
+            layer.format.sides[side].elementOfModel};
+}
+
+SideInfo overLayers(std::span<const SideInfos> layers, Side side) {
+    SideInfo all = layers.front()[side];
+    for (const SideInfos& layer : layers) {
+        const SideInfo& own = layer[side];
+        if (own.skipped) continue;
+        all = all.skipped ? own : SideInfo{all.codeBits == own.codeBits ? own.codeBits : 0, all.scaled || own.scaled};
+    }
+    return all;
+}
+
+LaneInfo describeLane(const std::string& name, const CacheShape& shape, int ctx) {
+    LaneInfo lane{.name = name,
+                  .sides = {},
+                  .pageTokens = shape.paging.pageTokens,
+                  .unpaged = shape.paging.unpaged,
+                  .residualTokens = residualTokens(shape, ctx)};
     double values = 0;
-    for (const Side side : {Keys, Values}) {
-        SideInfo& info = lane.sides[side];
-        for (const CacheLayer& layer : shape.layers) {
-            const Quantizer& quantizer = layer.codes.sides[side].quantizer;
-            const int bits = bitsOf(quantizer.element);
-            info = {info.codeBits == 0 ? bits : std::min(info.codeBits, bits), info.scaled || layer.hasScales(side)};
-            const int width = layer.shape.kvHeads * layer.shape.headDim;
-            lane.bitsPerValue += bitsPerValue(quantizer, layer.shape.headDim) * width;
-            values += width;
-        }
+    for (const CacheLayer& layer : shape.layers) {
+        lane.layers.push_back({describeSide(layer, Keys), describeSide(layer, Values)});
+        const int width = layer.shape.kvHeads * layer.shape.headDim;
+        lane.bitsPerValue += bitsPerValue(layer.format, layer.shape.headDim) * width;
+        values += width;
     }
     lane.bitsPerValue /= values;
+    lane.sides = {overLayers(lane.layers, Keys), overLayers(lane.layers, Values)};
+    if (const auto preset = std::ranges::find(presets(), lowerCase(name), &Preset::name); preset != presets().end()) {
+        lane.about = preset->about;
+        lane.flag = preset->flag;
+    }
     return lane;
 }
 
@@ -51,7 +71,7 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
         start.layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
     }
     for (const CachePlan& lane : plan.lanes) {
-        start.lanes.push_back(describeLane(setup.formats()[start.lanes.size()].name, lane.shape));
+        start.lanes.push_back(describeLane(setup.formats()[start.lanes.size()].name, lane.shape, ctx));
     }
     start.ctx = ctx;
     start.windows = corpus.windows();

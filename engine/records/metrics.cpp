@@ -22,24 +22,24 @@ double noiseRatio(const ErrorSums& sums) {
     return std::isfinite(sums.noise) ? ratio(sums.noise, sums.signal) : INFINITY;
 }
 
-double attentionError(const HeadStats& head, const LaneInfo& /*lane*/) {
+double attentionError(const HeadStats& head, const SideInfos& /*sides*/) {
     return std::sqrt(noiseRatio(head.attentionError));
 }
 
 template <Side S>
-double sqnr(const HeadStats& head, const LaneInfo& /*lane*/) {
+double sqnr(const HeadStats& head, const SideInfos& /*sides*/) {
     return -10 * std::log10(noiseRatio(head.sides[S].error));
 }
 
 template <Side S, uint64_t SideStats::*Count>
-double share(const HeadStats& head, const LaneInfo& /*lane*/) {
+double share(const HeadStats& head, const SideInfos& /*sides*/) {
     return ratio(static_cast<double>(head.sides[S].*Count), static_cast<double>(head.sides[S].values));
 }
 
 template <Side S>
-double codesUsed(const HeadStats& head, const LaneInfo& lane) {
-    const int bits = lane.sides[S].codeBits;
-    if (bits > mostTalliedCodeBits || head.sides[S].values == 0) return NAN;
+double codesUsed(const HeadStats& head, const SideInfos& sides) {
+    const int bits = sides[S].codeBits;
+    if (bits == 0 || bits > mostTalliedCodeBits || head.sides[S].values == 0) return NAN;
     int used = 0;
     for (const uint32_t word : head.sides[S].codesUsed) used += std::popcount(word);
     return std::ldexp(used, -bits);
@@ -128,10 +128,19 @@ const Metric scale{"scale", "Scale", "", "Magnitude of the factor that turns a g
 
 const Metric bitsPerValue{"bits_per_value", "Bits", "bits", "Bits of codes and scales for each value of K and V."};
 const Metric bytesPerToken{"bytes_per_token", "Per token", "bytes",
-                           "Bytes that a token takes in a full page, over all layers: codes, scales and padding.",
+                           "Bytes that a quantized token takes in a full page, over all layers: codes, scales and "
+                           "padding.",
                            Notation::Bytes};
-const Metric compression{"compression",   "Smaller", "", "The reference's bytes per token over this format's.",
-                         Notation::Ratio, true};
+const Metric heldPerToken{"held_bytes_per_token", "Held", "bytes",
+                          "Bytes that the cache held for each token at the end of a window, with the tokens that it "
+                          "keeps unquantized and without empty slots.",
+                          Notation::Bytes};
+const Metric compression{"compression",
+                         "Smaller",
+                         "",
+                         "The bytes that the reference held at the end of a window over those that this format held.",
+                         Notation::Ratio,
+                         true};
 
 const Metric microseconds{"microseconds", "Time", "\u00b5s",
                           "Time of one call of the kernel, which is one layer's work.", Notation::Microseconds};
@@ -159,6 +168,8 @@ std::span<const MemoryPart> memoryParts() {
         {{"code_bytes", "Codes", "bytes", "The stored values.", Bytes}, &MemoryUse::codeBytes},
         {{"scale_bytes", "Scales", "bytes", "Their scales and offsets.", Bytes}, &MemoryUse::scaleBytes},
         {{"padding_bytes", "Padding", "bytes", "Bytes that only align blocks.", Bytes}, &MemoryUse::paddingBytes},
+        {{"residual_bytes", "Unquantized", "bytes", "Pages of the tokens that stay in the model's type.", Bytes},
+         &MemoryUse::residualBytes},
         {{"unfilled_bytes", "Unfilled slots", "bytes", "Empty slots of pages in use.", Bytes},
          &MemoryUse::unfilledBytes},
         {{"free_bytes", "Free pages", "bytes", "Pages of the pool that are not in use.", Bytes}, &MemoryUse::freeBytes},
@@ -170,6 +181,29 @@ int64_t allocatedBytes(const MemoryUse& use) {
     int64_t total = 0;
     for (const MemoryPart& part : memoryParts()) total += use.*part.bytes;
     return total;
+}
+
+double heldBytesPerToken(const MemoryUse& use) {
+    return ratio(static_cast<double>(allocatedBytes(use) - use.unfilledBytes - use.freeBytes),
+                 static_cast<double>(use.tokens));
+}
+
+std::span<const Fault> faults() {
+    using enum Notation;
+    static constexpr auto table = std::to_array<Fault>({
+        {{"saturated", "Saturated", "", saturatedText, Percent}, &SideStats::saturated},
+        {{"flushed", "Flushed to zero", "", flushedText, Percent}, &SideStats::flushed},
+        {{"non_finite", "NaN or infinite", "", nonFiniteText, Percent}, &SideStats::nonFinite},
+    });
+    return table;
+}
+
+uint64_t countOf(const HeadStats& stats, uint64_t SideStats::*count) {
+    return stats.sides[Keys].*count + stats.sides[Values].*count;
+}
+
+double Fault::shareOf(const HeadStats& stats) const {
+    return ratio(static_cast<double>(countOf(stats, count)), static_cast<double>(countOf(stats, &SideStats::values)));
 }
 
 double microsecondsPerCall(const KernelTime& time) {

@@ -37,7 +37,7 @@ struct Metric {
 struct HeadMetric : Metric {
     // NaN where it was not measured or does not apply, as for the reference's errors. Infinite for the SQNR of a side
     // stored without loss (positive), and for an error that is not finite (positive error, negative SQNR).
-    double (*of)(const HeadStats& head, const LaneInfo& lane) = nullptr;
+    double (*of)(const HeadStats& head, const SideInfos& sides) = nullptr;
 };
 
 // The attention error comes first and is the default; the others are pairs, K then V.
@@ -54,6 +54,7 @@ extern const Metric scale;
 
 extern const Metric bitsPerValue;
 extern const Metric bytesPerToken;
+extern const Metric heldPerToken;
 extern const Metric compression;
 
 // Of a KernelTime or a BenchRow.
@@ -64,13 +65,27 @@ extern const Metric ceilingShare;
 
 }  // namespace metrics
 
-// The parts of a pool, which add up to the bytes that it allocated.
+// The parts of a cache: all of its pool, and the pages of unquantized tokens beside it.
 struct MemoryPart : Metric {
     int64_t MemoryUse::*bytes = nullptr;
 };
 
 std::span<const MemoryPart> memoryParts();
 int64_t allocatedBytes(const MemoryUse& use);
+// NaN for an empty cache.
+double heldBytesPerToken(const MemoryUse& use);
+
+// A way in which a cache loses a value.
+struct Fault : Metric {
+    uint64_t SideStats::*count = nullptr;
+
+    // Over K and V; NaN if nothing was stored.
+    double shareOf(const HeadStats& stats) const;
+};
+
+std::span<const Fault> faults();
+// Over K and V.
+uint64_t countOf(const HeadStats& stats, uint64_t SideStats::*count);
 
 // In the units of the four kernel metrics; NaN where nothing was measured.
 double microsecondsPerCall(const KernelTime& time);

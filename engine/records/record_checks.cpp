@@ -52,6 +52,17 @@ void checkHistogram(const Histogram& histogram) {
     require(within(histogram.firstBin, 0, magnitudeBins - std::ssize(histogram.counts)), "histogram bins");
 }
 
+void checkCodeSizes(const SideInfos& sides) {
+    for (const SideInfo& side : sides) require(within(side.codeBits, 0, 64), "code size");
+}
+
+void checkLane(const LaneInfo& lane, const RunStart& start) {
+    require(lane.layers.empty() || lane.layers.size() == start.layers.size(), "number of layers");
+    checkCodeSizes(lane.sides);
+    std::ranges::for_each(lane.layers, checkCodeSizes);
+    require(lane.pageTokens >= 0 && lane.residualTokens >= 0, "page size");
+}
+
 void check(const RunStart& start, const RunResults& run) {
     require(!run.start, "order: it starts twice");
     require(within(std::ssize(start.layers), 1, mostLayers), "number of layers");
@@ -63,9 +74,7 @@ void check(const RunStart& start, const RunResults& run) {
         heads += layer.kvHeads;
     }
     require(heads * std::ssize(start.lanes) <= mostHeadsOfAllLanes, "number of heads");
-    for (const LaneInfo& lane : start.lanes) {
-        for (const SideInfo& side : lane.sides) require(within(side.codeBits, 0, 64), "code size");
-    }
+    for (const LaneInfo& lane : start.lanes) checkLane(lane, start);
     require(within(start.ctx, 1, largestCtx), "context");
     require(within(start.windows, 1, std::numeric_limits<int>::max() / start.ctx), "number of windows");
     require(within(start.pageTokens, 1, largestPageTokens), "page size");
@@ -127,8 +136,8 @@ void check(const WindowTokens& tokens, const RunResults& run) {
 
 void check(const MemoryUse& use, const RunResults& run) {
     require(isIndex(use.lane, std::ssize(startOf(run).lanes)), "format");
-    for (const int64_t amount :
-         {use.tokens, use.codeBytes, use.scaleBytes, use.paddingBytes, use.unfilledBytes, use.freeBytes}) {
+    for (const int64_t amount : {use.tokens, use.codeBytes, use.scaleBytes, use.paddingBytes, use.unfilledBytes,
+                                 use.freeBytes, use.residualBytes}) {
         require(within(amount, 0, mostBytes), "memory size");
     }
     require(isAmount(use.bytesPerToken), "memory size");

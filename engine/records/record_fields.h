@@ -17,11 +17,12 @@ auto fieldsOf(MaybeConst<LayerInfo> auto& x) {
 }
 
 auto fieldsOf(MaybeConst<SideInfo> auto& x) {
-    return std::tie(x.codeBits, x.scaled);
+    return std::tie(x.codeBits, x.scaled, x.skipped);
 }
 
 auto fieldsOf(MaybeConst<LaneInfo> auto& x) {
-    return std::tie(x.name, x.sides, x.bitsPerValue);
+    return std::tie(x.name, x.sides, x.bitsPerValue, x.layers, x.about, x.flag, x.pageTokens, x.unpaged,
+                    x.residualTokens);
 }
 
 auto fieldsOf(MaybeConst<RunStart> auto& x) {

@@ -21,13 +21,25 @@ struct LayerInfo {
 
 struct SideInfo {
     int codeBits = 0;
-    bool scaled = false;  // false for a plain cast, which has no scales to show
+    bool scaled = false;   // false for a plain cast, which has no scales to show
+    bool skipped = false;  // the format leaves it in the model's type
 };
+
+using SideInfos = std::array<SideInfo, sideCount>;
 
 struct LaneInfo {
     std::string name;
-    std::array<SideInfo, sideCount> sides;
-    double bitsPerValue = 0;  // codes and scales, over K and V
+    SideInfos sides;                  // of the layers that are not skipped; codeBits is 0 if theirs differ
+    double bitsPerValue = 0;          // codes and scales, over K and V
+    std::vector<SideInfos> layers{};  // empty if all are alike
+    std::string about{};              // of a preset, in one line
+    std::string flag{};               // what asks for it in its engine
+    int pageTokens = 0;               // 0 for the run's
+    bool unpaged = false;             // its one page takes a whole window
+    int residualTokens = 0;           // the most that it keeps unquantized between calls
+
+    const SideInfos& sidesIn(int layer) const { return layers.empty() ? sides : layers[layer]; }
+    bool skips(int layer) const { return sidesIn(layer)[Keys].skipped && sidesIn(layer)[Values].skipped; }
 };
 
 // Comes once, after the input has been checked and before all records but Progress.
@@ -122,7 +134,7 @@ struct WindowTokens {
     std::vector<int32_t> tokens;
 };
 
-// A lane's pool at one moment. The five parts add up to the bytes that it allocated.
+// A lane's cache at one moment.
 struct MemoryUse {
     int lane = 0;
     int64_t tokens = 0;

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "engine/records/merging.h"
+#include "engine/records/metrics.h"
 
 namespace kvscope {
 namespace {
@@ -34,10 +34,30 @@ std::optional<Quality> qualityOf(const RunResults& results, int lane, const KlRe
                    .perplexity = std::exp(-logProbability / positions)};
 }
 
-Standing standingOf(const LaneSummary& lane, const RunResults& results) {
+// Returns whether layers were measured and none of them, the skipped ones aside, has stored a value.
+bool poolHeads(LaneSummary& lane, const std::vector<LayerStats>& layers, const LaneInfo& info) {
+    bool measured = false;
+    bool quantized = false;
+    for (const LayerStats& layer : layers) {
+        for (int head = 0; head < std::ssize(layer.heads); ++head) {
+            measured = true;
+            addCounts(lane.pooled, layer.heads[head]);
+            for (const Side side : {Keys, Values}) {
+                const SideStats& stats = layer.heads[head].sides[side];
+                quantized |= stats.values > 0 && !info.sidesIn(layer.layer)[side].skipped;
+                if (stats.nonFinite > 0 && !lane.firstNonFinite) lane.firstNonFinite = {layer.layer, head, side};
+            }
+        }
+    }
+    return measured && !quantized;
+}
+
+Standing standingOf(const LaneSummary& lane, bool storedNothing, const RunResults& results) {
     if (!lane.quality && !results.scores.empty()) return Standing::Failed;
     if (lane.lane == 0) return Standing::Reference;
     if (!lane.quality) return Standing::Pending;
+    // The noise floor follows the first window's last statistics. Until then, a format may yet begin.
+    if (storedNothing) return results.noiseFloor || results.end ? Standing::Unquantized : Standing::Pending;
     const bool withinNoise = results.noiseFloor && lane.quality->klMean < noiseMargin * results.noiseFloor->kl;
     return withinNoise ? Standing::WithinNoise : Standing::Ranked;
 }
@@ -90,20 +110,29 @@ std::vector<LaneSummary> summarize(const RunResults& results) {
         lane.lane = index;
         lane.name = results.start->lanes[index].name;
         if (!results.scores.empty()) lane.quality = qualityOf(results, index, resampling);
-        lane.standing = standingOf(lane, results);
+        const bool storedNothing = poolHeads(lane, results.stats[index], results.start->lanes[index]);
+        lane.standing = standingOf(lane, storedNothing, results);
+        if (lane.standing == Standing::Pending) lane.quality.reset();
         lane.memory = fullest(results.memory[index]);
+        if (lane.memory) lane.heldPerToken = heldBytesPerToken(*lane.memory);
+        lane.compression = lanes.front().heldPerToken / lane.heldPerToken;
         for (const KernelTime& total : kernelTotals(results, index)) {
-            if (total.kernel == "decode") lane.decode = total;
+            if (total.kernel == "decode" && !lane.quantizedNothing()) lane.decode = total;
         }
     }
     assignRanks(lanes, resampling);
     return lanes;
 }
 
+bool anyResidual(std::span<const LaneSummary> lanes) {
+    return std::ranges::any_of(lanes,
+                               [](const LaneSummary& lane) { return lane.memory && lane.memory->residualBytes > 0; });
+}
+
 std::vector<LaneSummary> inRankOrder(std::vector<LaneSummary> lanes) {
     std::ranges::sort(lanes, {}, [](const LaneSummary& lane) {
         const double kl = lane.standing == Standing::Ranked && lane.quality ? lane.quality->klMean : 0;
-        const double bytes = lane.quality && lane.memory ? lane.memory->bytesPerToken : 0;
+        const double bytes = lane.quality && lane.heldPerToken > 0 ? lane.heldPerToken : 0;
         return std::tuple(lane.lane != 0, lane.standing, kl, bytes, lane.lane);
     });
     return lanes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,21 +24,36 @@ struct Quality {
 
 enum class Standing : uint8_t {
     Reference,
-    Pending,      // no position is scored yet
+    Pending,      // nothing that it quantized is scored yet
     WithinNoise,  // its KL is under three times the noise floor, so it is not ranked by KL
     Ranked,
-    Failed,  // its logits were not finite
+    Unquantized,  // it quantized nothing, so its figures say nothing of the format
+    Failed,       // its logits were not finite
+};
+
+struct Site {
+    int layer = 0;
+    int head = 0;
+    Side side = Keys;
 };
 
 struct LaneSummary {
     int lane = 0;
     std::string name;
     Standing standing = Standing::Pending;
-    std::optional<Quality> quality;    // none if pending or failed
-    std::optional<MemoryUse> memory;   // at its fullest
-    std::optional<KernelTime> decode;  // summed over the windows
-    int rank = 0;                      // from 1; lanes within the noise share the first; 0 if it has none
-    bool tiedWithPrevious = false;     // the paired difference to the lane ranked just above may be zero
+    std::optional<Quality> quality;      // none if pending or failed
+    std::optional<MemoryUse> memory;     // at its fullest
+    std::optional<KernelTime> decode;    // summed over the windows; none if it quantized nothing
+    int rank = 0;                        // from 1; lanes within the noise share the first; 0 if it has none
+    bool tiedWithPrevious = false;       // the paired difference to the lane ranked just above may be zero
+    double heldPerToken = NAN;           // bytes, at its fullest
+    double compression = NAN;            // of those, against the reference's
+    HeadStats pooled;                    // the counts and errors of all its heads
+    std::optional<Site> firstNonFinite;  // in the lowest layer that has one, since later layers inherit them
+
+    bool quantizedNothing() const { return standing == Standing::Unquantized; }
+    // Its quality, if that tells something about the format.
+    std::optional<Quality> verdict() const { return quantizedNothing() ? std::nullopt : quality; }
 };
 
 // Of one lane, over all windows.
@@ -49,7 +65,10 @@ std::vector<KernelTime> kernelTotals(const RunResults& results, int lane);
 // In lane order.
 std::vector<LaneSummary> summarize(const RunResults& results);
 
-// The reference, then the best lane first; lanes within the noise by size; failed lanes last.
+// Whether any lane keeps tokens unquantized, so that it holds more than its bytes per token.
+bool anyResidual(std::span<const LaneSummary> lanes);
+
+// The reference, then the best lane first; lanes within the noise by size; those without a rank last.
 std::vector<LaneSummary> inRankOrder(std::vector<LaneSummary> lanes);
 
 }  // namespace kvscope

@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int schemaVersion = 1;
 constexpr std::array outcomeNames{"finished", "stopped", "failed", "refused"};
-constexpr std::array standingNames{"reference", "pending", "within_noise", "ranked", "failed"};
+constexpr std::array standingNames{"reference", "pending", "within_noise", "ranked", "quantized_nothing", "failed"};
 
 std::string documentOf(const Json& report) {
     return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
@@ -65,13 +65,27 @@ Json qualityOf(const LaneSummary& lane) {
     return object;
 }
 
-Json memoryOf(const std::optional<MemoryUse>& use, const LaneInfo& lane) {
+Json memoryOf(const LaneSummary& summary, const LaneInfo& lane, const RunStart& start) {
+    const std::optional<MemoryUse>& use = summary.memory;
     Json object;
     put(object, metrics::bytesPerToken, use ? wholeIfItIs(use->bytesPerToken) : Json());
     put(object, metrics::bitsPerValue, lane.bitsPerValue);
+    put(object, metrics::heldPerToken, wholeIfItIs(summary.heldPerToken));
+    put(object, metrics::compression, summary.compression);
+    object["page_size"] = lane.unpaged ? Json() : Json(lane.pageTokens > 0 ? lane.pageTokens : start.pageTokens);
+    object["residual_tokens"] = lane.residualTokens;
     object["tokens"] = use ? Json(use->tokens) : Json();
     object["allocated_bytes"] = use ? Json(allocatedBytes(*use)) : Json();
     for (const MemoryPart& part : memoryParts()) put(object, part, use ? Json(*use.*part.bytes) : Json());
+    return object;
+}
+
+Json valuesOf(const LaneSummary& lane) {
+    Json object{{"stored", countOf(lane.pooled, &SideStats::values)}};
+    for (const Fault& fault : faults()) put(object, fault, countOf(lane.pooled, fault.count));
+    const std::optional<Site>& site = lane.firstNonFinite;
+    object["first_non_finite"] =
+        site ? Json{{"layer", site->layer}, {"head", site->head}, {"side", site->side == Keys ? "k" : "v"}} : Json();
     return object;
 }
 
@@ -92,34 +106,40 @@ Json kernelsOf(const std::vector<KernelTime>& totals) {
     return kernels;
 }
 
-Json figuresOf(const char* indexKey, size_t index, const HeadStats& stats, const LaneInfo& lane) {
+Json figuresOf(const char* indexKey, size_t index, const HeadStats& stats, const SideInfos& sides) {
     Json figures{{indexKey, index}};
-    for (const HeadMetric& metric : headMetrics()) put(figures, metric, metric.of(stats, lane));
+    for (const HeadMetric& metric : headMetrics()) put(figures, metric, metric.of(stats, sides));
     return figures;
 }
 
 Json layersOf(const std::vector<LayerStats>& stats, const LaneInfo& lane) {
     Json layers = Json::array();
     for (const LayerStats& layer : stats) {
+        const SideInfos& sides = lane.sidesIn(layer.layer);
         HeadStats pooled;
         Json heads = Json::array();
         for (const HeadStats& head : layer.heads) {
             addCounts(pooled, head);
-            heads.push_back(figuresOf("head", heads.size(), head, lane));
+            heads.push_back(figuresOf("head", heads.size(), head, sides));
         }
-        layers.push_back(figuresOf("layer", layers.size(), pooled, lane));
+        layers.push_back(figuresOf("layer", layers.size(), pooled, sides));
+        layers.back()["code_bits"] = {sides[Keys].codeBits, sides[Values].codeBits};
         layers.back()["heads"] = std::move(heads);
     }
     return layers;
 }
 
-Json formatOf(const LaneSummary& lane, const LaneInfo& info, const RunResults& results) {
+Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& results) {
+    const LaneInfo& info = start.lanes[lane.lane];
     return {{"name", lane.name},
+            {"about", info.about},
+            {"flag", info.flag},
             {"standing", standingNames.at(static_cast<size_t>(lane.standing))},
             {"rank", lane.rank > 0 ? Json(lane.rank) : Json()},
             {"tied_with_previous", lane.tiedWithPrevious},
             {"quality", qualityOf(lane)},
-            {"memory", memoryOf(lane.memory, info)},
+            {"memory", memoryOf(lane, info, start)},
+            {"values", valuesOf(lane)},
             {"findings", Json::array()},
             {"kernels", kernelsOf(kernelTotals(results, lane.lane))},
             {"layers", layersOf(results.stats[lane.lane], info)}};
@@ -151,7 +171,7 @@ std::string jsonReport(const RunResults& results) {
     report["conditions"] = conditionsOf(results, start);
     report["end"] = endOf(results.end);
     for (const LaneSummary& lane : summarize(results)) {
-        report["formats"].push_back(formatOf(lane, start.lanes[lane.lane], results));
+        report["formats"].push_back(formatOf(lane, start, results));
     }
     return documentOf(report);
 }

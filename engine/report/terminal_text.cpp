@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
+#include <span>
 #include <sstream>
 
 #include "engine/records/valid_utf8.h"
@@ -11,10 +13,33 @@ namespace kvscope {
 namespace {
 
 constexpr size_t lineColumns = 100;
+constexpr std::string_view columnGap = "  ";
 
 // fmt pads by display width, in which a letter is never wider than its bytes are many.
 size_t columnsOf(std::string_view text) {
     return 2 * text.size() - fmt::formatted_size("{:<{}}", text, text.size());
+}
+
+// Makes the cells printable, and gives each column's width.
+std::vector<size_t> printableWidths(std::vector<TableRow>& rows, size_t columns) {
+    std::vector<size_t> widths(columns);
+    for (TableRow& row : rows) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            row[column] = printable(row[column]);
+            widths.at(column) = std::max(widths.at(column), columnsOf(row[column]));
+        }
+    }
+    return widths;
+}
+
+std::string lineOf(std::span<const std::string> cells, std::string_view alignments, std::span<const size_t> widths) {
+    std::string line;
+    for (size_t column = 0; column < cells.size(); ++column) {
+        line += alignments[column] == '<' ? fmt::format("{:<{}}", cells[column], widths[column])
+                                          : fmt::format("{:>{}}", cells[column], widths[column]);
+        line += columnGap;
+    }
+    return line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
 }
 
 }  // namespace
@@ -56,21 +81,30 @@ std::string paragraph(std::string_view text) {
 }
 
 std::string table(std::string_view alignments, std::vector<TableRow> rows) {
-    std::vector<size_t> widths(alignments.size());
-    for (TableRow& row : rows) {
-        for (size_t column = 0; column < row.size(); ++column) {
-            row[column] = printable(row[column]);
-            widths.at(column) = std::max(widths.at(column), columnsOf(row[column]));
-        }
+    const std::vector<size_t> widths = printableWidths(rows, alignments.size());
+    std::string text;
+    for (const TableRow& row : rows) text += lineOf(row, alignments, widths);
+    return text;
+}
+
+std::string tableOfNames(size_t nameColumn, std::string_view alignments, std::vector<TableRow> rows) {
+    constexpr size_t narrowestNames = 12;
+    std::vector<size_t> widths = printableWidths(rows, alignments.size());
+    widths[nameColumn] = 0;
+    const size_t others = std::reduce(widths.begin(), widths.end(), columnGap.size() * (widths.size() - 1));
+    const size_t room = lineColumns - std::min(others, lineColumns - narrowestNames);
+    const auto nameWidth = [&](const TableRow& row) { return columnsOf(row.at(nameColumn)); };
+    for (const TableRow& row : rows) {
+        if (nameWidth(row) <= room) widths[nameColumn] = std::max(widths[nameColumn], nameWidth(row));
     }
     std::string text;
-    for (const TableRow& row : rows) {
-        std::string line;
-        for (size_t column = 0; column < row.size(); ++column) {
-            line += alignments[column] == '<' ? fmt::format("{:<{}}  ", row[column], widths[column])
-                                              : fmt::format("{:>{}}  ", row[column], widths[column]);
+    for (TableRow& row : rows) {
+        if (nameWidth(row) > room) {
+            const std::span<std::string> front = std::span(row).first(nameColumn + 1);
+            text += lineOf(front, alignments, widths);
+            std::ranges::fill(front, "");
         }
-        text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+        text += lineOf(row, alignments, widths);
     }
     return text;
 }

@@ -21,4 +21,7 @@ using TableRow = std::vector<std::string>;
 // `alignments` has '<' or '>' for each column. A row may be shorter.
 std::string table(std::string_view alignments, std::vector<TableRow> rows);
 
+// The same, but where 100 columns are too few, a long name in `nameColumn` ends its line and the row goes on below.
+std::string tableOfNames(size_t nameColumn, std::string_view alignments, std::vector<TableRow> rows);
+
 }  // namespace kvscope

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/records/metrics.h"
-#include "engine/records/summary.h"
+#include "engine/records/lane_wording.h"
 #include "engine/report/bench_reports.h"
 #include "engine/report/bench_timing.h"
 #include "engine/report/reports.h"
@@ -54,6 +53,7 @@ std::string rankCell(const LaneSummary& lane) {
 
 TableRow qualityRow(const LaneSummary& lane) {
     using namespace metrics;
+    if (lane.quantizedNothing()) return {rankCell(lane), lane.name, "-", std::string(quantizedNothingText)};
     if (!lane.quality) return {rankCell(lane), lane.name, lane.standing == Standing::Failed ? "failed" : "-"};
     const Quality& quality = *lane.quality;
     if (lane.lane == 0) return {rankCell(lane), lane.name, "", "", "", "", perplexity.format(quality.perplexity)};
@@ -75,11 +75,8 @@ std::string noiseFloorText(const std::optional<NoiseFloor>& floor) {
 }
 
 std::string legend(const Lanes& lanes, const RunStart& start) {
-    const auto anyStands = [&](Standing standing) {
-        return std::ranges::count(lanes, standing, &LaneSummary::standing) > 0;
-    };
     std::string text;
-    if (anyStands(Standing::WithinNoise)) {
+    if (std::ranges::count(lanes, Standing::WithinNoise, &LaneSummary::standing) > 0) {
         const bool exact = start.compute == "f32" && lowerCase(lanes.front().name) == "fp32";
         text += paragraph(fmt::format("~ Within rounding noise (under {} times the floor), so listed by size. {}",
                                       noiseMargin, exact ? "" : "To rank by KL, use --compute f32 --reference fp32."));
@@ -87,10 +84,12 @@ std::string legend(const Lanes& lanes, const RunStart& start) {
     if (std::ranges::any_of(lanes, &LaneSummary::tiedWithPrevious)) {
         text += paragraph("= Too little text was scored to tell its KL from that of the format above.");
     }
-    if (lanes.front().standing == Standing::Failed) {
-        text += paragraph("The reference's logits were not finite. Try --compute f32 --reference fp32.");
-    } else if (anyStands(Standing::Failed)) {
-        text += paragraph("A format that failed gave logits that were not finite.");
+    for (const LaneSummary& lane : lanes) {
+        if (const std::string warning = warningText(lane, start); !warning.empty()) text += paragraph(warning);
+        // Every other lane is measured against it, and has failed with it.
+        if (lane.lane == 0 && lane.standing == Standing::Failed) {
+            return text + paragraph("That is the reference. Try --compute f32 --reference fp32.");
+        }
     }
     return text;
 }
@@ -100,29 +99,53 @@ std::string qualityText(const RunResults& results, const RunStart& start, const 
     std::vector<TableRow> rows{
         {"Rank", "Format", label(klMean), "95% interval", label(klP99), label(top1Agreement), label(perplexity)}};
     for (const LaneSummary& lane : lanes) rows.push_back(qualityRow(lane));
-    return table("<<>>>>>", rows) + '\n' +
+    return tableOfNames(1, "<<>>>>>", rows) + '\n' +
            paragraph(fmt::format("KL is in {}, against {}; lower is better. {}", klMean.unit, lanes.front().name,
                                  noiseFloorText(results.noiseFloor))) +
            legend(lanes, start);
 }
 
-double bytesPerTokenOf(const LaneSummary& lane) {
-    return lane.memory ? lane.memory->bytesPerToken : NAN;
+std::string faultsText(const Lanes& lanes) {
+    std::vector<TableRow> rows{{"Format", "Values stored"}};
+    for (const Fault& fault : faults()) rows.front().push_back(label(fault));
+    for (const LaneSummary& lane : lanes) {
+        rows.push_back({lane.name, countText(countOf(lane.pooled, &SideStats::values))});
+        for (const Fault& fault : faults()) rows.back().push_back(faultText(fault, lane.pooled));
+    }
+    return tableOfNames(0, "<>>>>", rows);
+}
+
+std::string traitsOf(const RunStart& start, const Lanes& lanes) {
+    std::string text;
+    for (const LaneSummary& lane : lanes) {
+        const std::string traits = traitsText(start.lanes[lane.lane], start);
+        if (!traits.empty()) text += paragraph(lane.name + ": " + traits);
+    }
+    return text.empty() ? text : '\n' + text;
 }
 
 std::string costText(const RunStart& start, const Lanes& lanes) {
     using namespace metrics;
-    std::vector<TableRow> rows{{"Format", label(bitsPerValue), label(bytesPerToken), label(compression), "Decode",
-                                label(bandwidth), label(ceilingShare)}};
+    constexpr int heldColumn = 3;
+    std::vector<TableRow> rows{{"Format", label(bitsPerValue), label(bytesPerToken), label(heldPerToken),
+                                label(compression), "Decode", label(bandwidth), label(ceilingShare)}};
     for (const LaneSummary& lane : lanes) {
         const KernelTime decode = lane.decode.value_or(KernelTime{});
         rows.push_back({lane.name, bitsPerValue.format(start.lanes[lane.lane].bitsPerValue),
-                        bytesPerToken.format(bytesPerTokenOf(lane)),
-                        compression.format(bytesPerTokenOf(lanes.front()) / bytesPerTokenOf(lane)),
+                        bytesPerToken.format(lane.memory ? lane.memory->bytesPerToken : NAN),
+                        heldPerToken.format(lane.heldPerToken), compression.format(lane.compression),
                         microseconds.format(microsecondsPerCall(decode)), bandwidth.format(bandwidthOf(decode)),
                         ceilingShare.format(ceilingShareOf(decode))});
     }
-    return table("<>>>>>>", rows) + '\n' +
+    std::string heldNote;
+    if (anyResidual(lanes)) {
+        heldNote = paragraph(
+            "Per token is a quantized token's size. Held is the mean at the end of a window, with the "
+            "tokens that stay unquantized; Smaller compares that.");
+    } else {
+        for (TableRow& row : rows) row.erase(row.begin() + heldColumn);
+    }
+    return tableOfNames(0, '<' + std::string(rows.front().size() - 1, '>'), rows) + '\n' + heldNote +
            paragraph(fmt::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
                                  "ceiling is the speed of only reading as many bytes. {}",
                                  start.ctx, timerLabel(start.timer), kernelCaveat));
@@ -148,7 +171,8 @@ TableRow benchRow(const BenchRow& row) {
 std::string textReport(const RunResults& results) {
     const RunStart& start = results.start.value();
     const Lanes lanes = inRankOrder(summarize(results));
-    return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' + costText(start, lanes);
+    return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' + faultsText(lanes) +
+           '\n' + costText(start, lanes) + traitsOf(start, lanes);
 }
 
 std::string textReport(const BenchResults& results) {
@@ -160,7 +184,7 @@ std::string textReport(const BenchResults& results) {
     std::vector<TableRow> rows{{"Kernel", "Format", "Batch", "Ctx", label(metrics::microseconds), "Spread", "Rate",
                                 label(metrics::ceilingShare), "Error"}};
     for (const BenchRow& row : results.rows) rows.push_back(benchRow(row));
-    return table("<<", conditions) + notesText(results.notes) + '\n' + table("<<>>>>>>>", rows) + '\n' +
+    return table("<<", conditions) + notesText(results.notes) + '\n' + tableOfNames(1, "<<>>>>>>>", rows) + '\n' +
            paragraph(fmt::format("Times are medians of one call on one layer with cold caches, by {}; the spread is "
                                  "their interquartile range. The ceiling is the speed of only reading as many bytes. "
                                  "The error is relative, against attention in f64 on the same stored values. {}",

@@ -76,7 +76,9 @@ private slots:
     void ranksByKlAboveTheNoiseAndBySizeWithin() {
         RunResults run = runOf({{0.1F, NAN}, {0.5F, 0.5F}, {0.01F, 0.01F}, {0.031F, 0.031F}, {0.029F, 0.029F}}, 2);
         run.add(NoiseFloor{0.01, 2});
-        run.add(sample::memory(3, 100));
+        MemoryUse withResidual = sample::memory(3, 10);
+        withResidual.residualBytes = 1;
+        run.add(withResidual);
         run.add(sample::memory(5, 50));
         std::vector<std::tuple<int, int, Standing>> order;
         for (const LaneSummary& lane : inRankOrder(summarize(run))) {
@@ -90,6 +92,33 @@ private slots:
                                          {2, 4, Ranked},
                                          {1, 0, Failed}}));
         QVERIFY(!summarize(run)[1].quality);
+    }
+
+    void aLaneThatQuantizedNothingHasNoRank() {
+        RunStart start = sample::start({"bf16", "late", "q4_0"});
+        start.lanes[1].layers = {{{{16, false, true}, {16, false, true}}}, start.lanes[1].sides};
+        // Its skipped layer stores values, and its other layer none.
+        RunResults run = sample::resultsOf({start, sample::layerStats(), LayerStats{1, 1, {{}}}, sample::decodeTime(0),
+                                            sample::scores(0, 4, {{0}, {0}, {0.5F}})});
+        QCOMPARE(summarize(run)[1].standing, Standing::Pending);
+        run.add(NoiseFloor{0.01, 2});
+        const LaneSummary last = inRankOrder(summarize(run)).back();
+        QVERIFY(last.lane == 1 && last.quantizedNothing() && last.rank == 0 && !last.verdict() && !last.decode);
+        QCOMPARE(summarize(run)[2].rank, 1);
+
+        run.add(LayerStats{1, 1, {sample::layerStats().heads.front()}});
+        QCOMPARE(summarize(run)[1].standing, Standing::WithinNoise);
+    }
+
+    void findsTheLowestLayerThatIsNotFinite() {
+        LayerStats early = sample::layerStats();
+        for (HeadStats& head : early.heads) head.sides[Keys].nonFinite = 0;
+        early.heads[1].sides[Values].nonFinite = 3;
+        const LayerStats late{1, 1, {sample::layerStats().heads.front()}};
+        const std::vector<LaneSummary> lanes = summarize(sample::resultsOf({sample::start(), late, early}));
+        const Site site = lanes[1].firstNonFinite.value();
+        QVERIFY(site.layer == 0 && site.head == 1 && site.side == Values);
+        QVERIFY(!lanes[0].firstNonFinite);
     }
 
     void aFailedReferenceStaysFirst() {

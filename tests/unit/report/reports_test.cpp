@@ -100,16 +100,64 @@ private slots:
 
     void textGivesFiguresAndConditions() {
         const QString text = wordsOf(sample::resultsOf(sample::records()));
-        for (const char* part : {"1 q4_0 0.750 - 1.48 75.0% 15.643", "q4_0 6.25 50 B 2.56x 4.00 µs 2.00 GB/s 25.0%",
+        for (const char* part : {"1 q4_0 0.750 - 1.48 75.0% 15.643", "q4_0 6.25 50 B 1.00x 4.00 µs 2.00 GB/s 25.0%",
                                  "noise floor is 0.00100", "steady clock", "KVScope's kernels", "No GPU was found."}) {
             QVERIFY2(text.contains(part), qPrintable(part + (" is not in " + text)));
         }
     }
 
+    void sizesCountTheTokensThatStayUnquantized() {
+        RunStart start = sample::start();
+        start.lanes[1].residualTokens = 4;
+        start.lanes[1].pageTokens = 256;
+        start.lanes[1].flag = "--kv-bits 4";
+        const RunResults run = sample::resultsOf(
+            {start, MemoryUse{0, 8, 1024, 0, 0, 1024, 0, 128}, MemoryUse{1, 8, 96, 24, 8, 500, 70, 32, 512}});
+        const QJsonValue memory = jsonOf(run)["formats"][1]["memory"];
+        QCOMPARE(memory["bytes_per_token"], 32);
+        QCOMPARE(memory["held_bytes_per_token"], (96 + 24 + 8 + 512) / 8);
+        QCOMPARE(memory["compression"], 1.6);
+        QCOMPARE(memory["residual_bytes"], 512);
+        QCOMPARE(memory["page_size"], 256);
+        QCOMPARE(jsonOf(run)["formats"][0]["memory"]["page_size"], 16);
+        QVERIFY(wordsOf(run).contains("q4_0 6.25 32 B 80 B 1.60x"));
+        QVERIFY(wordsOf(run).contains("q4_0: --kv-bits 4; 256-token pages; up to 4 tokens unquantized"));
+        QVERIFY(!wordsOf(mixedRun()).contains("Held"));
+    }
+
+    void countsLostValuesAndSaysWhereALaneFailed() {
+        RunResults run = mixedRun();
+        run.add(sample::layerStats());
+        QVERIFY(wordsOf(run).contains("broken 1,200 12 (1.00%) 140 (11.7%) 2 (0.167%)"));
+        QVERIFY(wordsOf(run).contains(QRegularExpression("broken failed: [^.]*\\. [^.]* in layer 0, head 0, K\\.")));
+        const QJsonObject site{{"layer", 0}, {"head", 0}, {"side", "k"}};
+        QCOMPARE(
+            jsonOf(run)["formats"][1]["values"],
+            (QJsonObject{
+                {"stored", 1200}, {"saturated", 12}, {"flushed", 140}, {"non_finite", 2}, {"first_non_finite", site}}));
+        QVERIFY(jsonOf(run)["formats"][2]["values"]["first_non_finite"].isNull());
+    }
+
+    void saysThatALaneQuantizedNothing() {
+        RunResults run = mixedRun();
+        run.add(LayerStats{3, 1, {{}}});
+        QCOMPARE(jsonOf(run)["formats"][3]["standing"], "quantized_nothing");
+        QVERIFY(jsonOf(run)["formats"][3]["rank"].isNull());
+        QVERIFY(wordsOf(run).contains("- fine - quantized nothing"));
+        QVERIFY(!wordsOf(run).contains("Within rounding noise"));
+    }
+
+    void aLongNameTakesALineOfItsOwn() {
+        const std::string name(96, 'x');
+        QCOMPARE(tableOfNames(1, "<<>", {{"1", "short", "10"}, {"2", name, "5"}}),
+                 "1  short  10\n2  " + name + "\n           5\n");
+    }
+
     void textRanksExplainsAndFits() {
         QVERIFY(wordsOf(mixedRun()).contains(QRegularExpression("ref bf16 .* 1~ fine .* 2= k=int8.* - broken failed")));
         QVERIFY(wordsOf(mixedRun()).contains("Within rounding noise"));
-        for (const std::string& text : {textReport(mixedRun()), textReport(benchResults("int8_per_token_head"))}) {
+        for (const std::string& text :
+             {textReport(mixedRun(std::string(80, 'x'))), textReport(benchResults("int8_per_token_head"))}) {
             for (const QString& line : QString::fromStdString(text).split('\n')) QVERIFY(line.size() <= 100);
         }
     }

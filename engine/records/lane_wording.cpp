@@ -1,0 +1,52 @@
+#include "engine/records/lane_wording.h"
+
+#include <fmt/format.h>
+
+namespace kvscope {
+
+std::string siteText(const Site& site) {
+    return fmt::format("layer {}, head {}, {}", site.layer, site.head, site.side == Keys ? 'K' : 'V');
+}
+
+std::string countText(uint64_t count) {
+    return fmt::format("{}", fmt::group_digits(count));
+}
+
+std::string faultText(const Fault& fault, const HeadStats& stats) {
+    if (countOf(stats, &SideStats::values) == 0) return "-";
+    const uint64_t count = countOf(stats, fault.count);
+    return count == 0 ? "0" : fmt::format("{} ({})", countText(count), fault.format(fault.shareOf(stats)));
+}
+
+std::string traitsText(const LaneInfo& lane, const RunStart& start) {
+    std::vector<std::string> traits;
+    if (!lane.flag.empty()) traits.push_back(lane.flag);
+    if (lane.unpaged) {
+        traits.emplace_back("unpaged");
+    } else if (lane.pageTokens != 0 && lane.pageTokens != start.pageTokens) {
+        traits.push_back(fmt::format("{}-token pages", lane.pageTokens));
+    }
+    if (lane.residualTokens > 0) traits.push_back(fmt::format("up to {} tokens unquantized", lane.residualTokens));
+    int skipped = 0;
+    for (int layer = 0; layer < std::ssize(lane.layers); ++layer) skipped += lane.skips(layer) ? 1 : 0;
+    if (skipped > 0) traits.push_back(fmt::format("{} of {} layers unquantized", skipped, lane.layers.size()));
+    return fmt::format("{}", fmt::join(traits, "; "));
+}
+
+std::string warningText(const LaneSummary& lane, const RunStart& start) {
+    if (lane.quantizedNothing()) {
+        const bool waits = start.lanes[lane.lane].residualTokens > 0;
+        return fmt::format(
+            "{} {}, so it is not ranked. {}", lane.name, quantizedNothingText,
+            waits ? "Use a longer context, or let it start earlier." : "It leaves every layer in the model's type.");
+    }
+    const std::string where = lane.firstNonFinite ? siteText(*lane.firstNonFinite) : "";
+    if (lane.standing != Standing::Failed) {
+        return where.empty() ? "" : fmt::format("{} holds NaN or infinity, first in {}.", lane.name, where);
+    }
+    return fmt::format("{} failed: its logits were not finite. {}", lane.name,
+                       where.empty() ? "No NaN or infinity was counted in its cache."
+                                     : "NaN or infinity first appears in " + where + ".");
+}
+
+}  // namespace kvscope

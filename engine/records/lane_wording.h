@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/records/metrics.h"
+#include "engine/records/summary.h"
+
+// What the text report and the window both say about a lane.
+namespace kvscope {
+
+constexpr std::string_view quantizedNothingText = "quantized nothing";
+
+// "layer 3, head 1, K"
+std::string siteText(const Site& site);
+
+// "1,234,567"
+std::string countText(uint64_t count);
+
+// "1,234 (0.0123%)", "0", or "-" if nothing was stored.
+std::string faultText(const Fault& fault, const HeadStats& stats);
+
+// Its engine's flag, and how its pages, layers and unquantized tokens set it apart. Empty for a plain format.
+std::string traitsText(const LaneInfo& lane, const RunStart& start);
+
+// Sentences on a lane that failed, holds values that are not finite or quantized nothing. Empty for any other.
+std::string warningText(const LaneSummary& lane, const RunStart& start);
+
+}  // namespace kvscope
