@@ -13,7 +13,6 @@ ExitStatus runCompare(const CompareRequest& request, const std::string& runPath,
 void runGenerate(const GenerateRequest& request, const std::string& jsonPath);
 void runBench(const BenchRequest& request, const std::string& jsonPath);
 void runTokenize(const std::string& model, const std::string& textPath);
-void runFormats();
 
 // Serves the window: reads a request from stdin and writes its records to stdout, until stdin closes.
 ExitStatus runWorker();

@@ -3,7 +3,9 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "app/cli/capacity_command.h"
 #include "app/cli/commands.h"
+#include "app/cli/formats_command.h"
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/roundtrip.h"
@@ -112,7 +114,8 @@ ExitStatus run(int argc, char** argv) {
     addBench(app, arguments);
     addRoundtrip(app, arguments.roundtrip);
     addTokenize(app, arguments.compare);
-    app.add_subcommand("formats", "List the cache formats")->callback(runFormats);
+    addFormats(app);
+    addCapacity(app);
     app.add_subcommand("worker", "Serve the window on stdin and stdout")->callback([&] {
         arguments.status = runWorker();
     });

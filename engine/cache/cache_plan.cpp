@@ -122,11 +122,14 @@ int residualTokens(const CacheShape& shape, int length) {
     return static_cast<int>(std::min<int64_t>(length, int64_t{sinks} + recent));
 }
 
-int leastFirstStep(const CacheShape& shape, int promptTokens) {
+int leastFirstStep(const CacheShape& shape, int promptTokens, bool continues) {
     const int call = firstCallTokens(shape, promptTokens);
     int least = 0;
     for (const CacheLayer& layer : shape.layers) {
         const LayerFormat& format = layer.format;
+        // All of a call's queries read the earlier codes under the scale that its last token may still raise.
+        const auto runs = [](const SideFormat& side) { return side.headScale.source == ScaleSource::RunningMax; };
+        if ((continues || call < promptTokens) && std::ranges::any_of(format.sides, runs)) return promptTokens;
         const bool scalesFollow =
             format.sides[Keys].headScale.followsData() || format.sides[Values].headScale.followsData();
         if (scalesFollow && format.rawCalls == RawCalls::None) least = call;

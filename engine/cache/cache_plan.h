@@ -64,7 +64,8 @@ CachePlan planCache(CacheShape shape, const CacheDemand& demand);
 // The most raw tokens that a sequence of up to this length holds between calls, sinks included.
 int residualTokens(const CacheShape& shape, int length);
 
-// The first tokens of a prompt that must arrive in one step, because a scale or a centre is taken from them.
-int leastFirstStep(const CacheShape& shape, int promptTokens);
+// The first tokens of a prompt that must arrive in one step, because a scale or a centre is taken from them. A prompt
+// `continues` a sequence that has tokens already.
+int leastFirstStep(const CacheShape& shape, int promptTokens, bool continues = false);
 
 }  // namespace kvscope

@@ -45,6 +45,23 @@ Sequence KvCache::fork(Sequence parent) {
     return child;
 }
 
+std::vector<Sequence> KvCache::reorder(std::span<const Sequence> sequences, std::span<const int> parents) {
+    std::vector<int> heirs(sequences.size());
+    for (const int parent : parents) ++heirs.at(parent);
+    int64_t copiedPages = 0;
+    for (size_t index = 0; m_plan.shape.paging.unpaged && index < sequences.size(); ++index) {
+        copiedPages += (heirs[index] - 1) * std::ssize(m_codes.blockTable(sequences[index]));
+    }
+    m_codes.requireFree(copiedPages);
+    for (size_t index = 0; index < sequences.size(); ++index) {
+        if (heirs[index] == 0) release(sequences[index]);
+    }
+    std::vector<Sequence> reordered;
+    for (const int parent : parents)
+        reordered.push_back(--heirs[parent] > 0 ? fork(sequences[parent]) : sequences[parent]);
+    return reordered;
+}
+
 void KvCache::release(Sequence sequence) {
     m_codes.release(sequence);
     m_raw.release(sequence);

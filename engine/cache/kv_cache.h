@@ -31,6 +31,9 @@ public:
     Sequence open();
     // The copy shares every page until one of the two writes to it; an unpaged cache copies at once.
     Sequence fork(Sequence parent);
+    // Gives a sequence for each index into `sequences`, which it replaces: one that no index names is released, and one
+    // that several name is forked.
+    std::vector<Sequence> reorder(std::span<const Sequence> sequences, std::span<const int> parents);
     void release(Sequence sequence);
     // Keeps the first tokens.
     void trim(Sequence sequence, int length);

@@ -78,9 +78,15 @@ void PagedCache::drop(Sequence sequence, Range tokens) {
     for (int index = end - 1; index >= divideUp(tokens.begin, m_pageTokens); --index) letGo(holding.pages[index]);
 }
 
+void PagedCache::requireFree(int64_t pages) const {
+    if (pages <= std::ssize(m_freePages)) return;
+    throw CacheFull(fmt::format("The cache is full: the next tokens need {} more of its {} pages, and it has {} free.",
+                                pages, m_references.size(), m_freePages.size()));
+}
+
 void PagedCache::requireRoomFor(std::span<const Claim> claims) const {
     std::map<int32_t, int> leavers;  // the last holder of a shared page need not copy it
-    size_t wanted = 0;
+    int64_t wanted = 0;
     for (const Claim& claim : claims) {
         const std::vector<int32_t>& pages = m_sequences.at(claim.sequence).pages;
         const Range touched = pagesOf(claim.tokens);
@@ -89,9 +95,7 @@ void PagedCache::requireRoomFor(std::span<const Claim> claims) const {
             if (page == noPage || (m_references[page] > 1 && ++leavers[page] < m_references[page])) ++wanted;
         }
     }
-    if (wanted <= m_freePages.size()) return;
-    throw CacheFull(fmt::format("The cache is full: the next tokens need {} more of its {} pages, and it has {} free.",
-                                wanted, m_references.size(), m_freePages.size()));
+    requireFree(wanted);
 }
 
 void PagedCache::claim(std::span<const Claim> claims) {

@@ -67,7 +67,8 @@ public:
     // Gives back the pages that lie wholly in the range, which leaves noPage in the block table.
     void drop(Sequence sequence, Range tokens);
 
-    // Throws CacheFull unless all the claims can be met.
+    // Both throw CacheFull: unless so many pages are free, and unless all the claims can be met.
+    void requireFree(int64_t pages) const;
     void requireRoomFor(std::span<const Claim> claims) const;
     // Gives each sequence pages of its own for the tokens, with what they held, and lengthens it to their end. If the
     // pool is full it throws CacheFull and changes nothing.

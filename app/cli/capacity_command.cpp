@@ -1,0 +1,133 @@
+#include "app/cli/capacity_command.h"
+
+#include <nlohmann/json.hpp>
+
+#include "app/cli/terminal.h"
+#include "app/cli/typed_sizes.h"
+#include "app/options/compare_options.h"
+#include "engine/jobs/capacity.h"
+#include "engine/records/valid_utf8.h"
+#include "engine/report/terminal_text.h"
+#include "engine/support/files.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+std::string size(auto bytes) {
+    return formatBytes(static_cast<double>(bytes));
+}
+
+std::string counted(int64_t count) {
+    std::string digits = std::to_string(count);
+    for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
+    return digits;
+}
+
+std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
+    std::string notes = fmt::format(
+        "Sequences have {} tokens each. An engine's activations and buffers come out of the same budget, so it fits "
+        "somewhat less.",
+        counted(request.ctx));
+    if (gpu.kvHeadCopies > 1) notes += fmt::format(" Each KV head is held by {} GPUs.", gpu.kvHeadCopies);
+    if (std::ranges::any_of(gpu.layers,
+                            [&](const auto& layer) { return layer.window > 0 && layer.window < request.ctx; })) {
+        notes +=
+            " Layers with a sliding window keep all their tokens here; an engine that frees the old ones fits more.";
+    }
+    for (const FormatCapacity& format : gpu.formats) {
+        if (residualTokens(format.plan.shape, request.ctx) < request.ctx) continue;
+        notes += fmt::format(" {} needs room for whole sequences unquantized, besides their codes.", format.name);
+    }
+    return paragraph(notes);
+}
+
+std::string textOf(const CapacityRequest& request, const Capacity& gpu) {
+    std::vector<TableRow> rows{
+        {"Format", "Tokens", "Sequences", "Pages", "Page", "Codes", "Scales", "Padding", "Residual"}};
+    for (const auto& [name, plan, sequences, use] : gpu.formats) {
+        rows.push_back({name, counted(use.tokens), counted(sequences), counted(plan.codePages),
+                        size(pageBytesOf(plan.shape.codeLayouts())), size(use.codeBytes), size(use.scaleBytes),
+                        size(use.paddingBytes), size(use.residualBytes)});
+    }
+    const std::string budget =
+        fmt::format("{}: {:g}% of {}, less {} of weights, leaves {} for the cache.",
+                    request.ranks == 1 ? "One GPU" : fmt::format("Each of {} GPUs", request.ranks),
+                    100 * request.utilization, size(request.memoryBytes), size(gpu.weightBytes), size(gpu.budgetBytes));
+    return paragraph(budget) + "\n" + table("<>>>>>>>>", std::move(rows)) + "\n" + notesOn(request, gpu);
+}
+
+std::string jsonOf(const CapacityRequest& request, const Capacity& gpu) {
+    nlohmann::ordered_json report{{"schema", 1},
+                                  {"memory_bytes", request.memoryBytes},
+                                  {"utilization", request.utilization},
+                                  {"weight_bytes", gpu.weightBytes},
+                                  {"budget_bytes", gpu.budgetBytes},
+                                  {"tp", request.ranks},
+                                  {"ctx", request.ctx}};
+    for (const auto& [name, plan, sequences, use] : gpu.formats) {
+        report["formats"].push_back({{"name", validUtf8(name)},
+                                     {"tokens", use.tokens},
+                                     {"sequences", sequences},
+                                     {"pages", plan.codePages},
+                                     {"page_tokens", plan.shape.paging.pageTokens},
+                                     {"page_bytes", pageBytesOf(plan.shape.codeLayouts())},
+                                     {"code_bytes", use.codeBytes},
+                                     {"scale_bytes", use.scaleBytes},
+                                     {"padding_bytes", use.paddingBytes},
+                                     {"residual_bytes", use.residualBytes},
+                                     {"total_bytes", plan.bytes()}});
+    }
+    return report.dump(2) + "\n";
+}
+
+void addModelOrShape(CLI::App& command, CapacityRequest& request) {
+    auto* model = addModelOption(command, request.model)->capture_default_str();
+    auto* heads =
+        command.add_option("--heads", request.heads, "Query heads, KV heads and head size, in place of a model's");
+    heads->type_name("Q,KV,DIM")->delimiter(',')->transform(wholeNumber(1, mostHeads))->excludes(model);
+    auto* layers = command.add_option("--layers", request.layers, "The number of such layers");
+    layers->transform(wholeNumber(1, mostLayers))->needs(heads);
+    heads->needs(layers);
+}
+
+void addBudget(CLI::App& command, CapacityRequest& request) {
+    const auto add = [&](const std::string& name, auto& value, auto read, const std::string& help) {
+        return command.add_option_function<std::string>(
+            name, [name, &value, read](const std::string& typed) { value = read(name, typed); }, help);
+    };
+    add("--memory", request.memoryBytes, readBytes, "One GPU's memory, as in 80GB")->type_name("SIZE")->required();
+    add("--utilization", request.utilization, readShare, "The share of it to use (default: 0.9)")->type_name("SHARE");
+    add("--weights", request.weightBytes, readBytes, "The weights over all GPUs (default: from the config)")
+        ->type_name("SIZE");
+}
+
+}  // namespace
+
+void addCapacity(CLI::App& app) {
+    const auto request = std::make_shared<CapacityRequest>();
+    const auto jsonPath = std::make_shared<std::string>();
+    CLI::App& command =
+        *app.add_subcommand("capacity", "Count the tokens and sequences that fit a GPU with each format");
+    const auto addCount = [&](const std::string& name, int& count, int most, const std::string& help) {
+        command.add_option(name, count, help)->transform(wholeNumber(1, most))->capture_default_str();
+    };
+    addModelOrShape(command, *request);
+    addBudget(command, *request);
+    addCount("--tp", request->ranks, mostHeads, "GPUs that share the model by tensor parallelism");
+    addCount("--ctx", request->ctx, largestCtx, "Tokens in a sequence");
+    addFormatOption(command, request->formats);
+    addCount("--page-size", request->pageTokens, largestPageTokens, "Tokens in a page, unless the format sets that");
+    command.add_option("--json", *jsonPath, "Also write the results as JSON")->type_name("OUT.json");
+    command.callback([request, jsonPath] {
+        requireOutputs({*jsonPath}, {});
+        for (const std::string& format : request->formats) {
+            if (isPlanFile(format)) requireOutputs({*jsonPath}, {format});
+        }
+        const Capacity gpu = withProgress([&](Job& job) { return capacity(*request, job); });
+        if (!jsonPath->empty()) writeFile(*jsonPath, jsonOf(*request, gpu));
+        writeToStdout(textOf(*request, gpu));
+    });
+}
+
+}  // namespace kvscope

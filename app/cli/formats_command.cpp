@@ -1,0 +1,224 @@
+#include "app/cli/formats_command.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "app/cli/terminal.h"
+#include "engine/format/axis_table.h"
+#include "engine/format/plan_file.h"
+#include "engine/records/valid_utf8.h"
+#include "engine/report/terminal_text.h"
+#include "engine/support/files.h"
+#include "engine/support/input_error.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int shownHeadDim = 128;
+
+struct FormatsRequest {
+    std::string name;
+    std::string engine;
+    bool axes = false;
+    std::string jsonPath;
+    std::string planPath;
+};
+
+// A format, and the preset that it is, if any.
+struct Entry {
+    Format format;
+    const Preset* preset = nullptr;
+
+    double bits() const { return bitsPerValue(format.usual, shownHeadDim); }
+};
+
+std::vector<Entry> entriesOf(const std::string& engine) {
+    std::vector<Entry> entries;
+    std::vector<std::string> engines;
+    for (const Preset& preset : presets()) {
+        if (engines.empty() || engines.back() != preset.engine) engines.push_back(preset.engine);
+        if (engine.empty() || preset.engine == lowerCase(engine))
+            entries.push_back({parseFormat(preset.name), &preset});
+    }
+    if (!entries.empty()) return entries;
+    throw InputError("There is no engine '{}'. The nearest is '{}'; all are {}.", engine, nearestName(engine, engines),
+                     fmt::join(engines, ", "));
+}
+
+std::string indented(std::string_view words) {
+    std::string lines = paragraph(words);
+    lines.pop_back();
+    return printableLines(lines, "  ");
+}
+
+std::string sourceOf(const Preset& preset) {
+    const std::string follows = preset.version.empty() ? "" : fmt::format("{}; {}. ", preset.version, preset.backend);
+    return fmt::format("{}Checked against {}.", follows, preset.verified);
+}
+
+// Presets that share a source and a check share a note.
+std::string engineText(std::span<const Entry> entries) {
+    std::vector<std::string> notes;
+    std::vector<TableRow> rows{{entries.front().preset->engine, "Bits", "", ""}};
+    for (const Entry& entry : entries) {
+        const std::string source = sourceOf(*entry.preset);
+        if (std::ranges::count(notes, source) == 0) notes.push_back(source);
+        rows.push_back({"  " + entry.preset->name, fmt::format("{:.2f}", entry.bits()),
+                        fmt::format("[{}]", std::ranges::find(notes, source) - notes.begin() + 1),
+                        entry.preset->about});
+        if (!entry.preset->flag.empty()) rows.push_back({"", "", "", entry.preset->flag});
+    }
+    std::string text = table("<><<", std::move(rows));
+    for (size_t index = 0; index < notes.size(); ++index) {
+        text += indented(fmt::format("[{}] {}", index + 1, notes[index]));
+    }
+    return text;
+}
+
+std::string listText(std::span<const Entry> entries) {
+    std::string text;
+    for (auto first = entries.begin(); first != entries.end();) {
+        const auto last = std::find_if(
+            first, entries.end(), [&](const Entry& entry) { return entry.preset->engine != first->preset->engine; });
+        text += engineText({first, last}) + "\n";
+        first = last;
+    }
+    return text + paragraph(fmt::format(
+                      "Bits are for one value, scales included, at a head size of {} in a 16-bit model. Add axes as in "
+                      "q4_0+sinks=4+rotate, and set K and V apart as in k=q8_0,v=q4_0. 'formats NAME' shows any format "
+                      "in full, and 'formats --axes' lists the axes.",
+                      shownHeadDim));
+}
+
+std::string axesText() {
+    std::string text = paragraph(
+        "A format is NAME+axis=value+flag, where NAME is a preset or an element. An axis marked k, v or q sets K and "
+        "V, "
+        "or one tensor when it has that prefix, as in +k.rotate.");
+    for (const Axis& axis : axes()) {
+        const char* const tensors = axis.scope == Scope::Tensor ? "  (k v q)"
+                                    : axis.scope == Scope::Side ? "  (k v)"
+                                                                : "";
+        const std::string needs = axis.condition.text.empty() ? "" : fmt::format(" It needs {}.", axis.condition.text);
+        text += fmt::format("\n{}={}{}\n", axis.name, axis.value.help, tensors);
+        text += indented(std::string(axis.about) + needs);
+    }
+    return text;
+}
+
+// Long values, such as a table's levels, go below the columns.
+std::string readingsText(const Format& format) {
+    constexpr size_t widestCell = 16;
+    std::vector<TableRow> perTensor{{"Axis", "K", "V", format.usual.queries ? "Q" : ""}};
+    std::vector<TableRow> shared;
+    std::string longValues;
+    for (auto [axis, values] : readAxes(format)) {
+        for (size_t index = 0; isPerTarget(axis->scope) && index < values.size(); ++index) {
+            if (values[index].size() <= widestCell) continue;
+            longValues += fmt::format("{}.{}={}\n", letterOf(allTargets[index]), axis->name, values[index]);
+            values[index] = "(below)";
+        }
+        values.emplace(values.begin(), axis->name);
+        (isPerTarget(axis->scope) ? perTensor : shared).push_back(std::move(values));
+    }
+    return table("<<<<", std::move(perTensor)) + longValues + "\n" + table("<<", std::move(shared));
+}
+
+std::string fullText(const Entry& entry) {
+    const Format& format = entry.format;
+    std::string text =
+        paragraph(fmt::format("{}: {:.2f} bits for a value at a head size of {}{}.", format.name, entry.bits(),
+                              shownHeadDim, format.planned.empty() ? "" : ", in layers that it does not name"));
+    if (entry.preset != nullptr) {
+        const Preset& preset = *entry.preset;
+        for (const auto& [label, value] : {std::pair{"Stores", preset.about},
+                                           {"Defined as", preset.axes},
+                                           {"Engine's flag", preset.flag},
+                                           {"Follows", preset.version},
+                                           {"Back end", preset.backend},
+                                           {"Checked against", preset.verified},
+                                           {"Can differ", preset.differs}}) {
+            if (!value.empty()) text += paragraph(fmt::format("{}: {}", label, value));
+        }
+    }
+    text += "\n" + readingsText(format);
+    std::vector<TableRow> lines{{"Layers", "Format", "Bits"}};
+    for (const PlannedLayers& line : format.planned) {
+        lines.push_back(
+            {line.layers.text(), line.name, fmt::format("{:.2f}", bitsPerValue(line.format, shownHeadDim))});
+    }
+    return format.planned.empty() ? text : text + "\n" + table("<<>", std::move(lines));
+}
+
+Json jsonOf(const Entry& entry) {
+    Json object{{"name", validUtf8(entry.format.name)}, {"bits_per_value", entry.bits()}};
+    if (const Preset* preset = entry.preset) {
+        object.update({{"engine", preset->engine},
+                       {"about", preset->about},
+                       {"definition", preset->axes},
+                       {"flag", preset->flag},
+                       {"version", preset->version},
+                       {"backend", preset->backend},
+                       {"verified", preset->verified},
+                       {"differs", preset->differs}});
+    }
+    for (const auto& [axis, values] : readAxes(entry.format)) {
+        for (size_t index = 0; index < values.size(); ++index) {
+            const std::string prefix = isPerTarget(axis->scope) ? std::string{letterOf(allTargets[index]), '.'} : "";
+            if (!values[index].empty()) object["axes"][prefix + std::string(axis->name)] = values[index];
+        }
+    }
+    for (const PlannedLayers& line : entry.format.planned) object["layers"][line.layers.text()] = line.name;
+    return object;
+}
+
+// What is said of a preset holds only while no axis is added.
+Entry entryOf(const std::string& typed) {
+    Entry entry{parseFormat(typed)};
+    std::string name = lowerCase(typed);
+    std::erase(name, ' ');
+    const bool isPreset = std::ranges::count(presets(), name.substr(0, name.find('@')), &Preset::name) > 0;
+    if (isPreset && name.find('+') == std::string::npos) entry.preset = &findPreset(name);
+    return entry;
+}
+
+void runFormats(const FormatsRequest& request) {
+    if (request.axes) return writeToStdout(axesText());
+    if (!request.planPath.empty() && (!isPlanFile(request.planPath) || isPlanFile(request.name))) {
+        throw InputError("--save writes a typed format to a file whose name ends in .json. Give it those.");
+    }
+    requireOutputs({request.jsonPath, request.planPath}, {isPlanFile(request.name) ? request.name : ""});
+    const std::vector<Entry> entries =
+        request.name.empty() ? entriesOf(request.engine) : std::vector{entryOf(request.name)};
+    if (!request.planPath.empty()) writeFile(request.planPath, planOf(request.name));
+    if (!request.jsonPath.empty()) {
+        Json report{{"schema", 1}, {"head_size", shownHeadDim}};
+        for (const Entry& entry : entries) report["formats"].push_back(jsonOf(entry));
+        writeFile(request.jsonPath, report.dump(2) + "\n");
+    }
+    writeToStdout(request.name.empty() ? listText(entries) : fullText(entries.front()));
+}
+
+}  // namespace
+
+void addFormats(CLI::App& app) {
+    const auto request = std::make_shared<FormatsRequest>();
+    CLI::App& command = *app.add_subcommand("formats", "List the presets, or show one format in full");
+    auto* name = command.add_option("NAME", request->name, "Any format that --format takes");
+    auto* engine = command.add_option("--engine", request->engine, "List only this engine's presets");
+    engine->type_name("E")->excludes(name);
+    auto* json =
+        command.add_option("--json", request->jsonPath, "Also write the results as JSON")->type_name("OUT.json");
+    command.add_option("--save", request->planPath, "Save NAME as a plan, to reuse or to edit layer by layer")
+        ->type_name("PLAN.json")
+        ->needs(name);
+    command.add_flag("--axes", request->axes, "List the axes that can be added to a format")
+        ->excludes(name, engine, json);
+    command.callback([request] { runFormats(*request); });
+}
+
+}  // namespace kvscope
