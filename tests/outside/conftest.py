@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 PROJECT = Path(__file__).resolve().parents[2]
 EXECUTABLE = Path(os.environ.get("KVSCOPE_CLI", PROJECT / "build/bin/kvscope-cli")).resolve()
@@ -49,6 +50,28 @@ def compare(cli, tmp_path):
         return {entry["name"]: entry["quality"] for entry in json.loads(report.read_text())["formats"]}
 
     return run
+
+
+@pytest.fixture
+def roundtrip(cli, tmp_path, device):
+    """Runs `roundtrip` on K and V, each [tokens, heads, dim]."""
+
+    def run(name, keys, values, *options, device=device):
+        source, target = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+        save_file({"k": keys, "v": values}, source)
+        cli("roundtrip", "--format", name, "--device", device, source, target, *options)
+        tensors = load_file(target)
+        return tensors["k"].clone(), tensors["v"].clone()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def presets(cli, tmp_path_factory):
+    """The names that `formats` lists."""
+    listing = tmp_path_factory.mktemp("formats") / "formats.json"
+    cli("formats", "--json", listing)
+    return [entry["name"] for entry in json.loads(listing.read_text())["formats"]]
 
 
 @pytest.fixture(scope="session")

@@ -1,70 +1,31 @@
-"""`roundtrip`, bit for bit, against torch's casts, vLLM's formulas and the gguf package."""
+"""`roundtrip`, bit for bit, against each engine's formula written in torch."""
+
+from functools import cache
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
-from round_trips import GGML, GGML_BLOCK, ROUND_TRIPS, round_trip
+from awkward_tensors import assert_same_bits, awkward_tensor, noise_with_outliers, not_finite_tensor
+from engine_formulas import hadamard, lloyd_max_levels
+from engine_presets import ENGINES, QUANTIZED_CACHES
+from round_trips import ROUND_TRIPS, round_trip
 
-HEADS = 3
-
-
-def awkward_tensor(dim, seed):
-    """[tokens, HEADS, dim], with a few tokens of each kind that quantizers get wrong."""
-    random = torch.Generator().manual_seed(seed)
-    shape = (7, HEADS, dim)
-
-    def noise():
-        return torch.randn(shape, generator=random)
-
-    def ties(lowest, highest):
-        """Whole and half steps, and each block's range set so that a step is exactly 1."""
-        values = torch.randint(2 * lowest, 2 * highest + 1, shape, generator=random) / 2
-        values[..., 1::GGML_BLOCK], values[..., 2::GGML_BLOCK] = lowest, highest
-        return values
-
-    outliers = noise()
-    outliers[..., 3] *= 300
-    exact_ties = [ties(*ends) for ends in [(-127, 127), (-8, 7), (-8, 8), (-15, 16), (0, 15), (-31, 0), (-448, 448)]]
-    return torch.cat(
-        [
-            *(noise() * 10.0**power for power in (-30, -9, -7, -5, -3, 0, 2, 4)),
-            outliers,
-            noise() + 50,
-            noise().bfloat16().float(),
-            # No block of zeros starts with -0: gguf would give its scale the other sign than ggml's C code does.
-            noise().where(noise() > 1, 0),
-            noise().sign() * 3.3,
-            torch.zeros(shape),
-            torch.full(shape, -0.7),
-            *exact_ties,
-            *(values.nextafter(noise() * 1e9) for values in exact_ties),
-            *(values * 0.37 for values in exact_ties),
-        ]
-    )
+awkward = cache(awkward_tensor)
+CORRECTED_NORMS = [name for name in ENGINES if name.endswith("_nc")]
+CASTS = ["fp16", "bf16", "fp8_e4m3", "fp8_e5m2", "vllm:fp8", "vllm:fp8_e5m2", "tgi:fp8_e5m2", "tgi:fp8_e4m3fn"]
 
 
-@pytest.fixture
-def roundtrip(cli, tmp_path, device):
-    def run(name, keys, values, *options):
-        source, target = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
-        save_file({"k": keys, "v": values}, source)
-        cli("roundtrip", "--format", name, "--device", device, source, target, *options)
-        tensors = load_file(target)
-        return tensors["k"].clone(), tensors["v"].clone()
-
-    return run
+def as_engine_holds(name, keys, values):
+    held = []
+    for make_side, tokens in ((ENGINES[name].keys, keys), (ENGINES[name].values, values)):
+        side = make_side(torch.ones(1))
+        side.feed(tokens.transpose(0, 1))
+        held.append(side.held.transpose(0, 1))
+    return held
 
 
-def assert_same_bits(found, expected):
-    for found_side, expected_side in zip(found, expected, strict=True):
-        assert found_side.dtype == torch.float32
-        torch.testing.assert_close(found_side.view(torch.int32), expected_side.view(torch.int32), rtol=0, atol=0)
-
-
-def test_every_format_has_a_reference(cli):
-    rows = cli("formats").stdout.split("\n\n")[0].splitlines()[1:]
-    assert {row.split()[0] for row in rows} == set(ROUND_TRIPS)
+def test_every_preset_has_a_reference(presets):
+    assert set(presets) == {*ENGINES, *QUANTIZED_CACHES}
 
 
 @pytest.mark.parametrize(
@@ -72,33 +33,84 @@ def test_every_format_has_a_reference(cli):
     [
         (name, dim)
         for name in [*ROUND_TRIPS, "k=q5_1,v=fp8_e4m3", "k=int8_per_token_head,v=q4_0"]
-        for dim in ((32, 96, 256) if "q" in name else (8, 72, 128, 256))
+        for dim in ((32, 96, 256) if "q" in name else (8, 72, 256))
     ],
 )
-def test_matches_the_formula_in_torch(roundtrip, name, dim):
-    keys, values = awkward_tensor(dim, 1), awkward_tensor(dim, 2)
+def test_plain_format_matches_its_formula(roundtrip, name, dim):
+    keys, values = awkward(dim, 1), awkward(dim, 2)
     assert_same_bits(roundtrip(name, keys, values), round_trip(name, keys, values))
 
 
-@pytest.mark.parametrize("name", GGML)
-def test_matches_gguf(roundtrip, name):
-    gguf = pytest.importorskip("gguf")
-    kind = gguf.GGMLQuantizationType[name.upper()]
-    tensors = awkward_tensor(128, 3), awkward_tensor(128, 4)
-    expected = [torch.from_numpy(gguf.dequantize(gguf.quantize(side.numpy(), kind), kind)) for side in tensors]
-    assert_same_bits(roundtrip(name, *tensors), expected)
-    assert_same_bits(round_trip(name, *tensors), expected)
+@pytest.mark.parametrize(("dim", "dtype"), [(64, torch.bfloat16), (128, torch.float32), (256, torch.float16)], ids=str)
+@pytest.mark.parametrize("name", [name for name in ENGINES if ":" in name and name not in CORRECTED_NORMS])
+def test_preset_matches_its_engines_formula(roundtrip, name, dim, dtype):
+    # Not a multiple of any window, and small enough to stay finite in f16 through a rotation.
+    keys, values = (awkward(dim, seed)[:-3].clamp(-200 if dtype == torch.float16 else -3e4, 3e4) for seed in (1, 2))
+    keys, values = keys.to(dtype), values.to(dtype)
+    assert_same_bits(roundtrip(name, keys, values), as_engine_holds(name, keys, values))
 
 
-@pytest.mark.parametrize("name", ["fp16", "bf16", "fp8_e4m3", "fp8_e5m2"])
-def test_casts_match_torch_on_every_16_bit_value(roundtrip, name):
-    codes = torch.arange(-(2**15), 2**15, dtype=torch.int16).reshape(-1, 2, 64)
-    keys, values = (codes.view(dtype) for dtype in (torch.float16, torch.bfloat16))
-    keys, values = (side.masked_fill(side.isnan(), 0) for side in (keys, values))
-    assert_same_bits(roundtrip(name, keys, values), round_trip(name, keys, values))
+@pytest.mark.parametrize("dim", [96, 192])
+def test_llama_cpp_rotates_only_what_64_divides(roundtrip, dim):
+    name, keys, values = "llama.cpp:q4_0", awkward(dim, 1), awkward(dim, 2)
+    assert_same_bits(roundtrip(name, keys, values), as_engine_holds(name, keys, values))
+
+
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("name", CORRECTED_NORMS)
+def test_turboquant_matches_to_the_rounding_of_its_norm(roundtrip, name, dim):
+    keys, values = noise_with_outliers(dim, 1), awkward(dim, 2)[-256:]
+    keys[0] = 0
+    found, expected = roundtrip(name, keys, values), as_engine_holds(name, keys, values)
+    assert_same_bits(found[1:], expected[1:])
+    # The corrected norm is stored in f16, and another order of summation can move a value across a boundary.
+    close = (found[0] - expected[0]).norm(dim=-1) <= 2**-11 * 1.01 * expected[0].norm(dim=-1)
+    assert close[0].all()
+    assert close.float().mean() > 0.995
+
+
+def test_the_references_own_rotation_and_levels_are_the_textbooks():
+    matrix = torch.ones(1, 1)
+    for _ in range(6):
+        matrix = torch.kron(torch.tensor([[1.0, 1], [1, -1]]), matrix)
+    assert hadamard(torch.eye(64), 64).equal(matrix)
+    assert lloyd_max_levels(3, 1)[4:].tolist() == pytest.approx([0.2451, 0.7560, 1.344, 2.152], abs=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", CASTS)
+def test_casts_match_torch_on_every_16_bit_value(roundtrip, name, dtype):
+    keys = torch.arange(-(2**15), 2**15, dtype=torch.int16).reshape(-1, 2, 64).view(dtype)
+    values = keys.flip(0)
+    assert_same_bits(roundtrip(name, keys, values), as_engine_holds(name, keys, values))
+
+
+@pytest.mark.parametrize("name", ["transformers:fp8", "vllm:fp8-calculated", "diffulex:fp8_e4m3"])
+def test_a_shared_scale_takes_nan_and_zeros_as_its_engine_does(roundtrip, name):
+    keys = not_finite_tensor(64, 1)
+    values = torch.zeros_like(keys)
+    assert_same_bits(roundtrip(name, keys, values), as_engine_holds(name, keys, values))
+
+
+@pytest.mark.parametrize(
+    "name", ["q8_0", "q4_1", "vllm:int4_per_token_head", "vllm:nvfp4", "vllm:turboquant_3bit_nc", "llama.cpp:iq4_nl"]
+)
+def test_what_is_not_finite_stays_in_its_token_and_head(roundtrip, name):
+    spoilt = not_finite_tensor(64, 1)
+    clean = spoilt.isfinite().all(-1)
+    tidy = spoilt.nan_to_num(0, 0, 0)
+    found, expected = roundtrip(name, spoilt, spoilt.clone()), roundtrip(name, tidy, tidy.clone())
+    assert_same_bits([side[clean] for side in found], [side[clean] for side in expected])
 
 
 @pytest.mark.parametrize("page_size", [1, 5, 256])
 def test_page_size_changes_nothing(roundtrip, page_size):
-    name, keys, values = "k=q5_1,v=fp8_per_token_head", awkward_tensor(64, 5), awkward_tensor(64, 6)
+    name, keys, values = "k=q5_1,v=fp8_per_token_head", awkward(64, 1), awkward(64, 2)
     assert_same_bits(roundtrip(name, keys, values, "--page-size", page_size), round_trip(name, keys, values))
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("name", [*ENGINES, *QUANTIZED_CACHES])
+def test_cuda_equals_the_cpu(roundtrip, name):
+    keys, values = awkward(128, 1)[-256:].bfloat16(), not_finite_tensor(128, 2).bfloat16()
+    assert_same_bits(roundtrip(name, keys, values), roundtrip(name, keys, values, device="cpu"))

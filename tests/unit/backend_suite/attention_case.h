@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+
 #include "tests/unit/backend_suite/reference_cache.h"
 
 namespace kvscope::testing {
@@ -13,29 +15,41 @@ struct AttentionShape {
     int rows;                  // of each sequence
     std::vector<int> lengths;  // of the sequences
     int rowStep = 1;           // positions from one row to the next; the last row is at the sequence's end
+    CacheOptions options = {};
+    int block = 1;      // a row sees to the end of its block of this many positions
+    int begin = 0;      // no row sees a token before this
+    int end = INT_MAX;  // nor this one or a later one
 };
 
-// Sequences of random tokens in shuffled pages, and queries for them. Slots that no sequence fills hold NaNs.
+struct Attended {
+    Table output;
+    Table logWeights;  // from a back end, only with F32 output
+};
+
+// Sequences of random tokens in shuffled pages, and queries for them. Slots that no sequence fills hold NaNs, and pages
+// that must not be read are -1 in the block tables.
 class AttentionCase {
 public:
-    AttentionCase(const std::string& format, AttentionShape shape, std::mt19937& engine);
+    AttentionCase(const TestFormat& format, AttentionShape shape, std::mt19937& engine);
 
     std::vector<int32_t> slotsOf(int sequence) const;
     bool sees(int row, int position) const;
 
-    Table attendOn(Backend& backend, Scalar queryType, Scalar outputType) const;
+    Attended attendOn(Backend& backend, Scalar queryType, Scalar outputType) const;
     // In f64, on the dequantized cache.
-    Table expected();
+    Attended expected();
 
     ReferenceCache cache;
     Table queries;  // exact in bf16
 
 private:
-    void attendHead(int row, int head, const SideTables& tokens, Table& out) const;
+    std::vector<int32_t> blockTablesWithHoles() const;
+    void attendHead(int row, int head, const SideTables& tokens, Attended& out) const;
 
     AttentionShape m_shape;
     int m_tableStride;
     std::vector<int32_t> m_blockTables;
+    std::vector<int32_t> m_firstVisible;
     std::vector<int32_t> m_lastVisible;
 };
 

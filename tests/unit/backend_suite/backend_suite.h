@@ -29,6 +29,14 @@ private Q_SLOTS:
     void storesTheReferenceBytes();
     void gathersTheReferenceValues_data();
     void gathersTheReferenceValues();
+    void followsAnyQuantizer();
+
+    void turnsRows();
+    void turnsBySylvestersMatrix();
+    void regroupsRows();
+    void findsPeaks();
+    void averagesColumns();
+    void measuresRefits();
 
     void attends_data();
     void attends();
@@ -37,6 +45,8 @@ private Q_SLOTS:
     void hidesNonFiniteTokensFromOtherRows_data();
     void hidesNonFiniteTokensFromOtherRows();
     void attendsWithLargeScores();
+    void attendsThroughAnyQuantizer();
+    void blendsParts();
 
     void scoresLogits_data();
     void scoresLogits();

@@ -5,21 +5,33 @@
 namespace kvscope::testing {
 namespace {
 
+constexpr std::byte unwritten{0xff};
+
+PageLayout padded(PageLayout layout, int padding) {
+    layout.tileBytes += padding;
+    return layout;
+}
+
 template <Element E>
-void storeHead(const SideLayout& side, const StoredRow& row, std::span<const float> values) {
-    for (int chunk = 0; chunk < side.chunks; ++chunk) {
-        std::fill_n(row.chunk(side, chunk), chunkBytes, std::byte{});
-        if (E == Element::Int5) *row.fifthBits(side, chunk) = 0;
+void storeHead(const SideLayout& side, const StoredRow& row, std::span<const float> values, float headScale) {
+    uint32_t codes[largestHeadDim];
+    for (int first = 0, group = 0; first < std::ssize(values); first += side.quantizer.groupSize, ++group) {
+        row.setScale(side, group, quantizeGroup<E>(side.quantizer, &values[first], headScale, codes + first));
     }
-    const int groupSize = side.quantizer.groupSize;
-    for (int first = 0; first < std::ssize(values); first += groupSize) {
-        GroupRange range;
-        for (const float value : values.subspan(first, groupSize)) range.add(value);
-        const GroupScale scale = chooseScale<E>(side.quantizer, range);
-        row.setScale(side, first / groupSize, scale);
-        for (int channel = first; channel < first + groupSize; ++channel) {
-            const uint32_t code = encode<E>(side.quantizer, values[channel], scale.offset, scale.reciprocal());
-            ReferenceCache::setCode(side, row, channel, code);
+    ReferenceCache::setCodes(side, row, {codes, values.size()});
+}
+
+template <Element E>
+void readHead(const SideLayout& side, const StoredRow& row, float headScale, ReferenceCache::Reading reading,
+              std::span<double> values) {
+    for (int first = 0, group = 0; first < std::ssize(values); first += side.quantizer.groupSize, ++group) {
+        const Decoding decoding = row.decoding(side, group, headScale);
+        for (int channel = first; channel < first + side.quantizer.groupSize; ++channel) {
+            const uint32_t code = row.code<E>(side, channel);
+            const double level = levelOf<E>(side.quantizer, code);
+            values[channel] = reading == ReferenceCache::Reading::Rounded
+                                  ? decode<E>(side.quantizer, code, decoding)
+                                  : ((level - decoding.zero) * decoding.scale + decoding.offset) * headScale;
         }
     }
 }
@@ -67,45 +79,67 @@ void spoil(std::span<double> token, int kind, std::mt19937& engine) {
 
 }  // namespace
 
-ReferenceCache::ReferenceCache(const PageLayout& layout, int pages)
-    : m_layout(layout), m_bytes(layout.pageBytes() * pages, std::byte{0xff}) {}
+ReferenceCache::ReferenceCache(const TestFormat& format, int heads, int headDim, int pageTokens, int pages,
+                               CacheOptions options, std::mt19937& engine)
+    : headScales(options.headScales ? sideCount * heads : 0),
+      m_layout(padded(format.layoutFor(heads, headDim, pageTokens, options.tokenMajor), options.padding)),
+      m_bytes(m_layout.pageBytes() * pages, unwritten) {
+    for (float& scale : headScales) scale = std::exp2(std::uniform_real_distribution<float>(-4, 2)(engine));
+}
 
-void ReferenceCache::setCode(const SideLayout& side, const StoredRow& row, int channel, uint32_t code) {
+void ReferenceCache::setCodes(const SideLayout& side, const StoredRow& row, std::span<const uint32_t> codes) {
     const Element element = side.quantizer.element;
     const int bits = packedBitsOf(element);
-    auto* words = reinterpret_cast<uint32_t*>(row.chunk(side, channel / channelsPerChunk(element)));
-    const int firstBit = channel % channelsPerChunk(element) * bits;
-    words[firstBit / 32] |= (code & ~0U >> (32 - bits)) << firstBit % 32;
-    if (element == Element::Int5) *row.fifthBits(side, channel / 32) |= code >> 4 << channel % 32;
+    for (int chunk = 0; chunk < side.chunks; ++chunk) std::fill_n(row.chunk(side, chunk), chunkBytes, std::byte{});
+    for (int channel = 0; channel < std::ssize(codes); ++channel) {
+        auto* words = reinterpret_cast<uint32_t*>(row.chunk(side, channel / channelsPerChunk(element)));
+        const int firstBit = firstBitInChunk(element, channel);
+        words[firstBit / 32] |= (codes[channel] & ~0U >> (32 - bits)) << firstBit % 32;
+        if (!hasTopBits(element)) continue;
+        const int place = channel % channelsPerTopBitWord;
+        uint32_t& topBits = *row.topBits(side, channel / channelsPerTopBitWord);
+        topBits = (place == 0 ? 0 : topBits) | codes[channel] >> bits << place;
+    }
 }
 
 void ReferenceCache::store(const SideTables& tokens, std::span<const int32_t> slots) {
     for (const Side side : {Keys, Values}) {
         const std::vector<float> values = tokens[side].floats();
         const SideLayout& layout = m_layout.sides[side];
-        for (size_t index = 0; index < slots.size() * m_layout.heads; ++index) {
-            const StoredRow stored = row(slots[index / m_layout.heads], static_cast<int>(index % m_layout.heads));
-            const auto head = std::span(values).subspan(index * m_layout.headDim, m_layout.headDim);
-            withElement(layout.quantizer.element, [&](auto tag) { storeHead<tag.value>(layout, stored, head); });
+        for (int index = 0; index < tokens[side].rows * m_layout.heads; ++index) {
+            const int head = index % m_layout.heads;
+            const StoredRow stored = row(slots[index / m_layout.heads], head);
+            const auto own = std::span(values).subspan(size_t{1} * index * m_layout.headDim, m_layout.headDim);
+            const float headScale = view().headScale(side, head);
+            withElement(layout.quantizer.element,
+                        [&](auto tag) { storeHead<tag.value>(layout, stored, own, headScale); });
         }
     }
 }
 
-Table ReferenceCache::gather(Side side, std::span<const int32_t> slots) {
+Table ReferenceCache::read(Side side, std::span<const int32_t> slots, Reading reading) {
     const SideLayout& layout = m_layout.sides[side];
     Table table(static_cast<int>(slots.size()), m_layout.heads * m_layout.headDim);
-    withElement(layout.quantizer.element, [&](auto tag) {
-        for (int token = 0; token < table.rows; ++token) {
-            for (int column = 0; column < table.columns; ++column) {
-                const StoredRow stored = row(slots[token], column / m_layout.headDim);
-                const int channel = column % m_layout.headDim;
-                table.at(token, column) =
-                    decode<tag.value>(layout.quantizer.rule, stored.code<tag.value>(layout, channel),
-                                      stored.scale(layout, channel / layout.quantizer.groupSize));
-            }
+    for (int token = 0; token < table.rows; ++token) {
+        for (int head = 0; head < m_layout.heads; ++head) {
+            const StoredRow stored = row(slots[token], head);
+            const std::span own(&table.at(token, head * m_layout.headDim), m_layout.headDim);
+            const float headScale = view().headScale(side, head);
+            withElement(layout.quantizer.element,
+                        [&](auto tag) { readHead<tag.value>(layout, stored, headScale, reading, own); });
         }
-    });
+    }
     return table;
+}
+
+DeviceCache::DeviceCache(Backend& backend, const ReferenceCache& from)
+    : m_layout(from.layout()),
+      m_size(from.bytes().size()),
+      m_bytes(backend, m_layout.pageBytes() + m_size),
+      m_headScales(backend, from.headScales) {
+    std::vector bytes(m_layout.pageBytes(), unwritten);
+    bytes.insert(bytes.end(), from.bytes().begin(), from.bytes().end());
+    m_bytes.upload(bytes);
 }
 
 std::vector<int32_t> shuffledNumbers(int count, std::mt19937& engine) {
@@ -128,26 +162,6 @@ SideTables awkwardTokens(int tokens, int width, Scalar type, std::mt19937& engin
         table.roundTo(type);
     }
     return sides;
-}
-
-std::vector<std::string> formatNames() {
-    const std::span<const Preset> all = presets();
-    std::vector<std::string> names;
-    for (const Preset& preset : all) names.push_back(preset.name);
-    for (size_t index = 0; index < all.size(); ++index) {
-        names.push_back("k=" + all[index].name + ",v=" + all[(index + all.size() / 2 - 1) % all.size()].name);
-    }
-    return names;
-}
-
-void addFormatRows() {
-    QTest::addColumn<QString>("format");
-    for (const std::string& name : formatNames()) QTest::newRow(name.c_str()) << QString::fromStdString(name);
-}
-
-bool fitsHead(const Format& format, int headDim) {
-    return std::ranges::all_of(format.sides,
-                               [&](const Quantizer& side) { return headDim % std::max(side.groupSize, 1) == 0; });
 }
 
 }  // namespace kvscope::testing

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/format/format.h"
+#include "tests/unit/backend_suite/test_formats.h"
 #include "tests/unit/backend_suite/test_rows.h"
 
 namespace kvscope::testing {
@@ -10,41 +10,57 @@ namespace kvscope::testing {
 // K and V of some tokens, each [tokens, heads * headDim].
 using SideTables = std::array<Table, sideCount>;
 
+// What a cache can have beyond its format and sizes.
+struct CacheOptions {
+    bool tokenMajor = false;
+    int padding = 0;  // bytes after each tile
+    bool headScales = false;
+};
+
 // One layer's pages on the host, written and read one value at a time. Bytes never written are all ones, which is NaN
 // in every float type.
 class ReferenceCache {
 public:
-    ReferenceCache(const PageLayout& layout, int pages);
+    ReferenceCache(const TestFormat& format, int heads, int headDim, int pageTokens, int pages, CacheOptions options,
+                   std::mt19937& engine);
 
     const PageLayout& layout() const { return m_layout; }
     const std::vector<std::byte>& bytes() const { return m_bytes; }
 
+    CacheView view() { return {m_bytes.data(), m_layout, headScales.empty() ? nullptr : headScales.data()}; }
+    StoredRow row(int slot, int head) { return view().row(slot, head); }
+
+    // A side with no rows is passed over.
     void store(const SideTables& tokens, std::span<const int32_t> slots);
-    Table gather(Side side, std::span<const int32_t> slots);
 
-    StoredRow row(int slot, int head) { return CacheView{m_bytes.data(), m_layout}.row(slot, head); }
+    enum class Reading : uint8_t {
+        Rounded,  // as gather does
+        Exact,    // as fused attention would in real arithmetic
+    };
+    Table read(Side side, std::span<const int32_t> slots, Reading reading);
 
-    // The code of a channel, which must be zero so far.
-    static void setCode(const SideLayout& side, const StoredRow& row, int channel, uint32_t code);
+    static void setCodes(const SideLayout& side, const StoredRow& row, std::span<const uint32_t> codes);
+
+    std::vector<float> headScales;  // [side][head], or empty
 
 private:
     PageLayout m_layout;
     std::vector<std::byte> m_bytes;
 };
 
-// A copy of a reference cache in a back end's memory.
+// A copy of a reference cache in a back end's memory. Page -1 is there too, as one that was never written.
 class DeviceCache {
 public:
-    DeviceCache(Backend& backend, const ReferenceCache& from)
-        : m_size(from.bytes().size()), m_bytes(backend, from.bytes()), m_layout(from.layout()) {}
+    DeviceCache(Backend& backend, const ReferenceCache& from);
 
-    CacheView view() const { return {m_bytes.data(), m_layout}; }
-    std::vector<std::byte> download() const { return m_bytes.download(0, m_size); }
+    CacheView view() const { return {m_bytes.data() + m_layout.pageBytes(), m_layout, m_headScales.data()}; }
+    std::vector<std::byte> download() const { return m_bytes.download(m_layout.pageBytes(), m_size); }
 
 private:
+    PageLayout m_layout;
     size_t m_size;
     DeviceArray<std::byte> m_bytes;
-    PageLayout m_layout;
+    DeviceArray<float> m_headScales;
 };
 
 // K, V and their slots in a back end's memory.
@@ -52,7 +68,10 @@ struct DeviceTokens {
     DeviceTokens(Backend& backend, Scalar type, const SideTables& tables, std::span<const int32_t> hostSlots)
         : keys(backend, type, tables[Keys]), values(backend, type, tables[Values]), slots(backend, hostSlots) {}
 
-    TokenRows view() const { return {{keys.view(), values.view()}, slots.data()}; }
+    TokenRows view() const {
+        const auto viewOf = [](const TestRows& side) { return side.view().count > 0 ? side.view() : Rows{}; };
+        return {{viewOf(keys), viewOf(values)}, slots.data()};
+    }
 
     TestRows keys;
     TestRows values;
@@ -64,14 +83,5 @@ std::vector<int32_t> shuffledNumbers(int count, std::mt19937& engine);
 
 // Random tokens of many magnitudes, and among them NaNs, infinities, zeros, constants and ties.
 SideTables awkwardTokens(int tokens, int width, Scalar type, std::mt19937& engine);
-
-// Every preset, then pairs in which each preset has a turn as K and as V.
-std::vector<std::string> formatNames();
-
-// Adds the column "format" and a row for each of formatNames().
-void addFormatRows();
-
-// Whether the format's groups divide the head size.
-bool fitsHead(const Format& format, int headDim);
 
 }  // namespace kvscope::testing

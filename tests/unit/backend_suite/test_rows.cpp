@@ -77,6 +77,23 @@ double worstRowError(const Table& actual, const Table& expected) {
     return worst;
 }
 
+double worstDifference(std::span<const float> actual, const Table& expected) {
+    double worst = 0;
+    for (size_t index = 0; index < actual.size(); ++index) {
+        if (actual[index] == expected.values.at(index)) continue;
+        const double difference = std::abs(actual[index] - expected.values[index]);
+        if (std::isnan(difference)) return difference;
+        worst = std::max(worst, difference);
+    }
+    return worst;
+}
+
+bool identical(const Table& one, const Table& other) {
+    return std::ranges::equal(one.values, other.values, [](double left, double right) {
+        return std::isnan(left) ? std::isnan(right) : bitCast<uint64_t>(left) == bitCast<uint64_t>(right);
+    });
+}
+
 TestRows::TestRows(Backend& backend, Scalar type, const Table& contents)
     : m_memory(backend, valuesWithMargins(contents.rows, contents.columns) * bytesOf(type)),
       m_view{m_memory.data(), type, contents.rows, contents.columns, contents.columns + marginColumns} {

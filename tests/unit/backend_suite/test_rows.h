@@ -45,6 +45,10 @@ struct Table {
 // |actual - expected| / |expected| in the L2 norm; zero if the two are equal.
 double relativeError(const Table& actual, const Table& expected);
 double worstRowError(const Table& actual, const Table& expected);
+// The largest absolute difference, of which equal infinities have none; NaN if there is one.
+double worstDifference(std::span<const float> actual, const Table& expected);
+// Bit for bit, except that all NaNs are alike.
+bool identical(const Table& one, const Table& other);
 
 // Rows in a back end's memory, between margins of NaNs that no kernel may use or change.
 class TestRows {

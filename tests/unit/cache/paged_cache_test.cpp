@@ -3,9 +3,8 @@
 #include <QTest>
 #include <random>
 
-#include "engine/format/format.h"
+#include "engine/cache/cache_plan.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/device_array.h"
 
 using namespace kvscope;
 
@@ -18,10 +17,13 @@ constexpr int layers = 2;
 class MirroredPool {
 public:
     MirroredPool(int pageTokens, int pages)
-        : cache(*m_backend, std::vector(layers, layoutOf(parseFormat("fp32"), 1, headDim, pageTokens)), pages) {}
+        : cache(*m_backend, std::vector(layers, layoutOf(pageTokens)), pageTokens, pages) {}
 
     void append(PagedCache::Sequence sequence, int tokens) {
-        const DeviceArray<int32_t> slots(*m_backend, cache.append(sequence, tokens));
+        const Range added{cache.length(sequence), cache.length(sequence) + tokens};
+        cache.claim(std::array{PagedCache::Claim{sequence, added}});
+        std::vector<int32_t> slots;
+        cache.appendSlots(sequence, added, slots);
         std::vector<float> rows;
         for (int token = 0; token < tokens; ++token) {
             rows.insert(rows.end(), headDim, dense[sequence].emplace_back(m_next++));
@@ -43,6 +45,11 @@ public:
     }
 
 private:
+    static PageLayout layoutOf(int pageTokens) {
+        const Quantizer floats = parseFormat("fp32").usual.sides[Keys].quantizer;
+        return makePageLayout(floats, floats, 1, headDim, pageTokens);
+    }
+
     static Rows rowsOf(std::vector<float>& values) {
         return {reinterpret_cast<std::byte*>(values.data()), Scalar::F32, static_cast<int>(values.size() / headDim),
                 headDim, headDim};
@@ -75,13 +82,17 @@ private Q_SLOTS:
                 const auto action = random() % 8;
                 if (action == 0 && pool.dense.size() < 6) {
                     pool.dense[pool.cache.fork(sequence)] = pool.dense.at(sequence);
+                } else if (action == 3) {
+                    std::vector<float>& numbers = pool.dense.at(sequence);
+                    numbers.resize(random() % (numbers.size() + 1));
+                    pool.cache.trim(sequence, static_cast<int>(numbers.size()));
                 } else if (action <= 2) {
                     pool.cache.release(sequence);
                     pool.dense.erase(sequence);
                 } else {
                     try {
                         pool.append(sequence, static_cast<int>(1 + random() % (size_t{5} * pageTokens)));
-                    } catch (const std::runtime_error&) {
+                    } catch (const CacheFull&) {
                         ++refusals;
                     }
                 }
@@ -103,6 +114,28 @@ private Q_SLOTS:
         QCOMPARE(pool.cache.blockTable(child)[0], pool.cache.blockTable(parent)[0]);
         QVERIFY(pool.cache.blockTable(child)[1] != pool.cache.blockTable(parent)[1]);
         QCOMPARE(pool.cache.use().tokens, 16 + 4 + 5);
+    }
+
+    void sparesTheLastHolderOfAPageItsCopy() {
+        MirroredPool pool(16, 2);
+        const auto parent = pool.cache.open();
+        pool.append(parent, 4);
+        std::vector<PagedCache::Claim> claims{{parent, {4, 5}}, {pool.cache.fork(parent), {4, 5}}};
+        const auto third = pool.cache.fork(parent);
+        QVERIFY_THROWS_EXCEPTION(CacheFull, pool.cache.claim(claims));
+        QCOMPARE(pool.cache.length(parent), 4);
+        pool.cache.release(third);
+        pool.cache.claim(claims);
+        QCOMPARE(pool.cache.use().tokens, 5 + 5);
+    }
+
+    void dropsOnlyWholePages() {
+        MirroredPool pool(16, 4);
+        const auto sequence = pool.cache.open();
+        pool.append(sequence, 60);
+        pool.cache.drop(sequence, {3, 47});
+        QVERIFY(std::ranges::equal(pool.cache.blockTable(sequence), std::array{0, PagedCache::noPage, 2, 3}));
+        QCOMPARE(pool.cache.use().freeBytes, static_cast<int64_t>(pool.cache.pageBytes()));
     }
 };
 

@@ -1,5 +1,3 @@
-#include "kernels/cpu/host_memory.h"
-
 #include <sys/resource.h>
 
 #include <QScopeGuard>
@@ -8,11 +6,17 @@
 #include <fstream>
 #include <map>
 
+#include "kernels/cpu/control_groups.h"
+#include "kernels/cpu/host_memory.h"
+
 using namespace kvscope;
 
 namespace {
 
-size_t availableWith(std::map<std::string, std::string> files) {
+using Files = std::map<std::string, std::string>;
+
+template <typename Reader>
+auto readFrom(Files files, const Reader& read) {
     const QTemporaryDir folder;
     const std::filesystem::path root = folder.path().toStdString();
     files["proc/meminfo"] = "MemTotal:  9000 kB\nMemFree:  100 kB\nMemAvailable:  8000 kB\n";
@@ -20,12 +24,20 @@ size_t availableWith(std::map<std::string, std::string> files) {
         std::filesystem::create_directories((root / path).parent_path());
         std::ofstream(root / path) << text;
     }
-    return cpu::availableBytes(root);
+    return read(root);
+}
+
+size_t availableWith(const Files& files) {
+    return readFrom(files, cpu::availableBytes);
+}
+
+int coresWith(const Files& files) {
+    return readFrom(files, cpu::coresInQuota).value_or(-1);
 }
 
 }  // namespace
 
-class HostMemoryTest : public QObject {
+class HostLimitsTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
@@ -52,6 +64,25 @@ private Q_SLOTS:
                  1500U);
     }
 
+    void theTightestQuotaAboveCountsRoundedUp() {
+        QCOMPARE(coresWith({{"proc/self/cgroup", "0::/user/job/step\n"},
+                            {"sys/fs/cgroup/user/cpu.max", "250000 100000\n"},
+                            {"sys/fs/cgroup/user/job/cpu.max", "400000 50000\n"},
+                            {"sys/fs/cgroup/user/job/step/cpu.max", "max 100000\n"}}),
+                 3);
+    }
+
+    void aVersion1QuotaCountsOnlyInTheGroupOfItsOwnController() {
+        Files files{{"proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/job\n"},
+                    {"sys/fs/cgroup/cpu/other/cpu.cfs_quota_us", "100000\n"},
+                    {"sys/fs/cgroup/cpu/other/cpu.cfs_period_us", "100000\n"},
+                    {"sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "-1\n"},
+                    {"sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "100000\n"}};
+        QCOMPARE(coresWith(files), -1);
+        files["sys/fs/cgroup/cpu/job/cpu.cfs_quota_us"] = "200000\n";
+        QCOMPARE(coresWith(files), 2);
+    }
+
     void aLimitOnTheAddressSpaceCountsAndIsEnforced() {
         rlimit before{};
         QCOMPARE(getrlimit(RLIMIT_AS, &before), 0);
@@ -65,5 +96,5 @@ private Q_SLOTS:
     }
 };
 
-QTEST_APPLESS_MAIN(HostMemoryTest)
-#include "host_memory_test.moc"
+QTEST_APPLESS_MAIN(HostLimitsTest)
+#include "host_limits_test.moc"

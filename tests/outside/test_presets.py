@@ -1,0 +1,171 @@
+"""`compare` with each engine's preset, against transformers decoding token by token."""
+
+from functools import partial
+
+import pytest
+import torch
+from pytest import approx
+from safetensors.torch import load_file, save_file
+from transformers import AttentionInterface, QuantizedCache
+
+from engine_caches import Centred, OnWrite, Side
+from engine_presets import ENGINES, QUANTIZED_CACHES, Engine, alike, kivi, mlx
+from round_trips import ROUND_TRIPS
+from small_models import SHAPE, load_model, random_windows, save_model
+
+EXACT = ("--compute=f32", "--reference=fp32")
+UNQUANTIZED = alike(lambda _: Side())
+Q4_0 = ROUND_TRIPS["q4_0"]
+# The prompt is long enough to be stored as a prefix, and the rest to be quantized again twice.
+LONG_WINDOW = random_windows(1, 540)
+WINDOW = random_windows(1, 180)
+
+VARIANTS = {
+    "mlx:4bit+start=120": mlx(4, metal=True, start=120),
+    "kivi:2bit+residual=64": kivi(2, window=64),
+    "q4_0+sinks=5": alike(lambda _: OnWrite(Q4_0, sinks=5)),
+    "q4_0+k.centre": Engine(lambda _: OnWrite(Centred(Q4_0)), lambda _: OnWrite(Q4_0)),
+}
+
+
+def attend_call_by_call(module, queries, keys, values, _mask, *, engine, scales, scaling, **_):
+    """The tokens are given, so one layer can take all its calls before the next begins."""
+    layer, length = module.layer_idx, queries.shape[2]
+    if min(layer, module.config.num_hidden_layers - 1 - layer) < engine.unquantized_ends:
+        engine = UNQUANTIZED
+    makers = {"q": engine.queries, "k": engine.keys, "v": engine.values}
+    sides = [make(scales.get((layer, letter), torch.ones(1))) for letter, make in makers.items()]
+    calls = [length // 2] + [1] * (length - length // 2)
+    outputs = []
+    for call in zip(*(tensor[0].split(calls, 1) for tensor in (queries, keys, values)), strict=True):
+        q, k, v = (side.feed(tokens)[None] for side, tokens in zip(sides, call, strict=True))
+        count = call[0].shape[1]
+        attend = partial(torch.nn.functional.scaled_dot_product_attention, scale=scaling, enable_gqa=True)
+        outputs.append(attend(q[:, :, -count:], k, v, is_causal=count > 1))
+    return torch.cat(outputs, 2).transpose(1, 2), None
+
+
+AttentionInterface.register("call_by_call", attend_call_by_call)
+
+
+def mean_kl(expected, found):
+    """Of logits for a window's scored positions."""
+    expected, found = expected.double().log_softmax(-1), found.double().log_softmax(-1)
+    return (expected.exp() * (expected - found)).sum(-1).mean().item()
+
+
+@torch.inference_mode()
+def modelled_kls(folder, window, engines, scales=None):
+    model = load_model(folder)
+    scored = slice(window.shape[1] // 2, -1)
+    exact = model(window).logits[0, scored]
+    model.set_attn_implementation("call_by_call")
+    kls = {
+        engine: mean_kl(exact, model(window, engine=engine, scales=scales or {}, use_cache=False).logits[0, scored])
+        for engine in set(engines.values())
+    }
+    return {name: kls[engine] for name, engine in engines.items()}
+
+
+def assert_same_kls(found, expected, within):
+    assert min(expected.values()) > 0
+    assert {name: found[name]["kl_mean"] for name in expected} == approx(expected, rel=within, abs=0)
+
+
+def edit_weights(folder, edit):
+    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    edit(weights)
+    save_file(weights, folder / "model.safetensors")
+
+
+def save_small_model(folder, **options):
+    """The biases give keys a centre and outlying channels."""
+    shape = {"head_dim": 64, "max_position_embeddings": 1024, "attention_bias": True}
+    return save_model(folder, "llama", dtype=torch.float32, **shape | options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_small_model(tmp_path_factory.mktemp("two layers"))
+
+
+@pytest.fixture(scope="module")
+def deep_folder(tmp_path_factory):
+    """One layer lies between the ends that TurboQuant skips."""
+    return save_small_model(tmp_path_factory.mktemp("five layers"), num_hidden_layers=5)
+
+
+@pytest.fixture
+def assert_as_modelled(compare, device):
+    def check(folder, window, engines, scales=None):
+        found = compare(folder, window, engines, *EXACT, "--device", device)
+        assert_same_kls(found, modelled_kls(folder, window, engines, scales), within=0.02)
+
+    return check
+
+
+def starting_with(*prefixes):
+    return {name: engine for name, engine in ENGINES.items() if name.startswith(prefixes)}
+
+
+@pytest.mark.parametrize("engine", ["vllm", "tgi", "diffulex", "mlx", "transformers", "llama.cpp", "kivi"])
+def test_presets_match_a_model_of_their_cache(assert_as_modelled, folder, engine):
+    engines = {name: model for name, model in starting_with(f"{engine}:").items() if not model.unquantized_ends}
+    assert_as_modelled(folder, WINDOW, engines)
+
+
+def test_turboquant_matches_a_model_of_its_cache(assert_as_modelled, deep_folder):
+    assert_as_modelled(deep_folder, WINDOW, starting_with("vllm:turboquant"))
+
+
+def test_a_stored_prefix_matches_a_model_of_its_cache(assert_as_modelled, folder):
+    assert_as_modelled(folder, LONG_WINDOW, starting_with("vllm-mlx:"))
+
+
+def test_typed_axes_match_a_model_of_their_cache(assert_as_modelled, folder):
+    assert_as_modelled(folder, WINDOW, VARIANTS)
+
+
+def test_a_running_maximum_that_grows_misreads_old_codes(assert_as_modelled, tmp_path):
+    def amplify_values(weights):
+        for name, weight in weights.items():
+            weight *= 300 if "v_proj" in name else 1 / 300 if name.endswith("o_proj.weight") else 1
+
+    edit_weights(save_small_model(tmp_path), amplify_values)
+    assert_as_modelled(tmp_path, WINDOW, starting_with("diffulex:fp8_e4m3"))
+
+
+@pytest.mark.parametrize("per_head", [False, True])
+def test_checkpoint_scales_are_applied(assert_as_modelled, tmp_path, per_head):
+    # Small enough that the largest values saturate.
+    random = torch.Generator().manual_seed(3)
+    count = SHAPE["num_key_value_heads"] if per_head else 1
+    stored = {(layer, side): 0.003 + 0.004 * torch.rand(count, generator=random) for layer in (0, 1) for side in "qkv"}
+    named = {f"model.layers.{layer}.self_attn.{side}_scale": scale for (layer, side), scale in stored.items()}
+    edit_weights(save_small_model(tmp_path), lambda weights: weights.update(named))
+
+    heads = {side: SHAPE["num_attention_heads" if side == "q" else "num_key_value_heads"] for side in "qkv"}
+    by_head = {key: scale.repeat_interleave(heads[key[1]] // count)[:, None, None] for key, scale in stored.items()}
+    names = ["vllm:fp8", "vllm:fp8-unscaled"] + ([] if per_head else ["vllm:nvfp4", *starting_with("tgi:")])
+    assert_as_modelled(tmp_path, WINDOW, {name: ENGINES[name] for name in names}, by_head if per_head else stored)
+
+
+@pytest.mark.parametrize("name", QUANTIZED_CACHES)
+@torch.inference_mode()
+def test_matches_transformers_quantized_cache(compare, folder, device, name):
+    library, backend, bits = QUANTIZED_CACHES[name]
+    pytest.importorskip(library)
+    model, half = load_model(folder), LONG_WINDOW.shape[1] // 2
+    cache = QuantizedCache(backend, model.config, nbits=bits)
+    model(LONG_WINDOW[:, :half], past_key_values=cache)
+    logits = [model(token, past_key_values=cache).logits[0] for token in LONG_WINDOW[:, half:-1].split(1, 1)]
+    expected = mean_kl(model(LONG_WINDOW).logits[0, half:-1], torch.cat(logits))
+    assert_same_kls(compare(folder, LONG_WINDOW, [name], *EXACT, "--device", device), {name: expected}, within=0.05)
+
+
+def test_steps_of_one_token_change_no_preset(compare, deep_folder, presets, device):
+    names = [*(name for name in presets if name != "fp32"), *VARIANTS]
+    usual = compare(deep_folder, LONG_WINDOW, names, *EXACT, "--device", device)
+    single = compare(deep_folder, LONG_WINDOW, names, *EXACT, "--device", device, "--chunk=1")
+    # Another order of summation can move a value across a rounding boundary.
+    assert_same_kls(single, {name: usual[name]["kl_mean"] for name in names}, within=0.05)

@@ -1,0 +1,181 @@
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/unit/cache/cache_walk.h"
+
+using namespace kvscope;
+using namespace kvscope::testing;
+
+namespace {
+
+// Windows and starts are cut down, so that short sequences pass them many times. Those with "|" set each layer.
+constexpr const char* walkedFormats[] = {
+    "fp32",
+    "k=q8_0,v=q4_1",
+    "q4_0+page=5",
+    "q4_0+unpaged",
+    "tgi:fp8_e5m2",
+    "vllm:fp8",
+    "vllm:int4_per_token_head",
+    "llama.cpp:q4_0",
+    "q4_0+raw=first+chunk=12",
+    "q4_0+raw=prompts+chunk=12",
+    "q4_0+raw=all+token_major",
+    "mlx:4bit+start=30+chunk=20+page=32",
+    "q4_0+sinks=4",
+    "q4_0+sinks=19+centre+rotate",
+    "q4_1+residual=20+sinks=3",
+    "q4_1+when=blocks+residual=24",
+    "q4_1+k.residual=7+v.when=blocks+v.residual=18",
+    "kivi:2bit",
+    "kivi:4bit+unpaged=off+residual=64+sinks=5+centre",
+    "transformers:quanto4+residual=10",
+    "transformers:quanto2+residual=10+unpaged=off+expand=off+sinks=2+chunk=16",
+    "transformers:hqq4+residual=12",
+    "transformers:hqq2+residual=12+unpaged=off",
+    "vllm-mlx:4bit+start=25+page=16",
+    "transformers:fp8",
+    "vllm:fp8-calculated+chunk=24",
+    "e4m3+scale=first+per_head+sinks=2",
+    "diffulex:fp8_e4m3+limit=3",
+    "diffulex:fp8_e5m2-distinct+limit=3+chunk=16",
+    "e4m3+scale=running+limit=3",
+    "q4_0+skip=1",
+    "q8_0|q4_1+residual=9+sinks=3|kivi:2bit",
+    "transformers:hqq4+residual=12|q8_0+raw=prompts|vllm-mlx:8bit+start=25",
+};
+
+Format formatOf(const QString& typed) {
+    const QStringList names = typed.split('|');
+    Format format = parseFormat(names.front().toStdString());
+    for (int layer = 1; layer < names.size(); ++layer) {
+        const std::string name = names[layer].toStdString();
+        format.planned.push_back({name, LayerList::read(std::to_string(layer)), parseFormat(name).usual});
+    }
+    if (names.size() > 1) format.paging = {};
+    return format;
+}
+
+CacheShape shapeOf(const QString& typed, Scalar type, int longest) {
+    return shapeCache(formatOf(typed), unevenLayers, type, 16, longest);
+}
+
+void addWalkedRows() {
+    QTest::addColumn<QString>("format");
+    for (const char* name : walkedFormats) QTest::newRow(name) << name;
+}
+
+}  // namespace
+
+class KvCacheTest : public QObject {
+    Q_OBJECT
+
+    std::unique_ptr<Backend> m_backend = openCpuBackend(1);
+
+private Q_SLOTS:
+    void holdsAndAttendsAsADenseModelDoes_data() { addWalkedRows(); }
+
+    void holdsAndAttendsAsADenseModelDoes() {
+        QFETCH(QString, format);
+        int refusals = 0;
+        for (const Scalar type : computeTypes) {
+            CachePlan plan = planCache(shapeOf(format, type, CacheWalk::longest), {2, CacheWalk::longest, 45, 45});
+            plan.codePages = plan.shape.paging.unpaged ? 3 : plan.codePages * 2 / 3;
+            plan.rawPages = std::min(plan.rawPages, 9);
+            CacheWalk walk(*m_backend, plan, qChecksum(format.toUtf8()) + static_cast<uint32_t>(type));
+            for (int action = 0; action < (type == Scalar::F32 ? 250 : 80); ++action) {
+                walk.doSomething();
+                QVERIFY2(!QTest::currentTestFailed(), qPrintable(QString("%1, %2").arg(nameOf(type)).arg(action)));
+            }
+            walk.evictAll();
+            refusals += walk.refusals;
+        }
+        QVERIFY(refusals > 0);
+    }
+
+    void givesTheSameHoweverTokensAreCutIntoSteps_data() {
+        QTest::addColumn<QString>("format");
+        for (const Preset& preset : presets())
+            QTest::newRow(preset.name.c_str()) << QString::fromStdString(preset.name);
+    }
+
+    // Long enough for each preset's own start and window.
+    void givesTheSameHoweverTokensAreCutIntoSteps() {
+        QFETCH(QString, format);
+        constexpr int prompt = 261;
+        constexpr int length = prompt + 140;
+        const CacheShape shape = shapeOf(format, Scalar::F32, length);
+        std::mt19937 random(1);
+        const Tokens tokens = randomTokens(shape, length, 1, random);
+        const auto outputsInStepsOf = [&](int step) {
+            CacheRig rig(*m_backend,
+                         planCache(shape, {1, length, prompt, std::max(step, leastFirstStep(shape, prompt))}));
+            return rig.stepByStep({rig.cache.open(), length, prompt, true}, tokens, [&] { return step; });
+        };
+        const std::vector<Table> atOnce = outputsInStepsOf(length);
+        for (const int step : {1, 50}) {
+            const std::vector<Table> cut = outputsInStepsOf(step);
+            for (size_t layer = 0; layer < cut.size(); ++layer)
+                KV_VERIFY_BELOW(worstRowError(cut[layer], atOnce[layer]), 2e-5);
+        }
+    }
+
+    void hasRoomForItsDemand_data() { addWalkedRows(); }
+
+    // The sequences move in step, so that all are at their worst place in a page at once.
+    void hasRoomForItsDemand() {
+        QFETCH(QString, format);
+        std::mt19937 random(1);
+        for (int trial = 0; trial < 40; ++trial) {
+            const auto upTo = [&](int most) { return 1 + static_cast<int>(random() % most); };
+            const int sequences = upTo(6);
+            const int each = upTo(upTo(24));
+            const int prompt = upTo(upTo(70));
+            const int length = prompt + 70 + upTo(50);
+            const CacheShape shape = shapeOf(format, Scalar::F32, length).only(trial % 3);
+            CacheRig rig(*m_backend, planCache(shape, {sequences, length, prompt, sequences * each}));
+            std::vector<Feed> feeds(sequences);
+            for (Feed& feed : feeds) feed = {rig.cache.open(), 0, prompt, trial % 2 == 0};
+            for (int done = 0; done < length; done += feeds.front().tokens) {
+                for (Feed& feed : feeds) feed.tokens = std::min(length - done, each);
+                try {
+                    rig.storeZeros(feeds);
+                } catch (const CacheFull& full) {
+                    QFAIL(qPrintable(QString("Trial %1: %2").arg(trial).arg(full.what())));
+                }
+            }
+        }
+    }
+
+    void sharesPagesOnAForkUnlessItIsUnpaged() {
+        for (const auto& [name, copies] : {std::pair("q4_0", 1), {"q4_0+unpaged", 2}}) {
+            CacheRig rig(*m_backend, planCache(shapeOf(name, Scalar::F32, 40), {2, 40, 40, 40}));
+            const std::array parent{rig.cache.open()};
+            rig.storeZeros(std::array{Feed{parent[0], 40, 40}});
+            const std::array both{parent[0], rig.cache.fork(parent[0])};
+            QCOMPARE(rig.cache.bytesHeldBy(both), copies * rig.cache.bytesHeldBy(parent));
+        }
+    }
+
+    void forgetsScalesOnAReset() {
+        for (const char* name : {"transformers:fp8", "diffulex:fp8_e4m3", "q4_0+centre"}) {
+            const CachePlan plan = planCache(shapeOf(name, Scalar::F32, 20), {2, 20, 20, 20});
+            std::mt19937 random(1);
+            const Tokens loud = randomTokens(plan.shape, 20, 1000, random);
+            const Tokens quiet = randomTokens(plan.shape, 20, 1, random);
+            const auto readOf = [](CacheRig& rig, const Tokens& tokens) {
+                const Sequence sequence = rig.cache.open();
+                rig.step(std::array{Feed{sequence, 20, 20}}, tokens);
+                return rig.contents(0, sequence, Keys).values;
+            };
+            CacheRig fresh(*m_backend, plan);
+            CacheRig used(*m_backend, plan);
+            const std::vector<double> expected = readOf(fresh, quiet);
+            readOf(used, loud);
+            QVERIFY(readOf(used, quiet) != expected);
+            used.cache.reset();
+            QVERIFY(readOf(used, quiet) == expected);
+        }
+    }
+};
+
+QTEST_APPLESS_MAIN(KvCacheTest)
+#include "kv_cache_test.moc"
