@@ -3,7 +3,9 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "app/cli/capacity_command.h"
 #include "app/cli/commands.h"
+#include "app/cli/formats_command.h"
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/roundtrip.h"
@@ -72,7 +74,7 @@ void addBench(CLI::App& app, Arguments& arguments) {
         ->transform(wholeNumber(1, largestCtx));
     addFormatOption(command, request.formats);
     addList("--kernel", request.kernels, "The kernels to time (default: decode)")
-        ->transform(CLI::IsMember({"decode", "prefill", "store"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"decode", "block", "prefill", "store"}, CLI::ignore_case));
     addDeviceOptions(command, request.device);
     addJsonOption(command, arguments.jsonPath);
     command.callback([&] { runBench(request, arguments.jsonPath); });
@@ -112,7 +114,8 @@ ExitStatus run(int argc, char** argv) {
     addBench(app, arguments);
     addRoundtrip(app, arguments.roundtrip);
     addTokenize(app, arguments.compare);
-    app.add_subcommand("formats", "List the cache formats")->callback(runFormats);
+    addFormats(app);
+    addCapacity(app);
     app.add_subcommand("worker", "Serve the window on stdin and stdout")->callback([&] {
         arguments.status = runWorker();
     });

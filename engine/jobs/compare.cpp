@@ -4,6 +4,7 @@
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/window_runner.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -20,22 +21,46 @@ std::string modelLabel(const std::string& model) {
     return folder.filename().string();
 }
 
-LaneInfo describeLane(const Format& format, const ModelDescription& model) {
-    LaneInfo lane{.name = format.name, .sides = {}};
+SideInfo describeSide(const CacheLayer& layer, Side side) {
+    return {bitsOf(layer.codes.sides[side].quantizer.element), layer.hasScales(side),
+            layer.format.sides[side].elementOfModel};
+}
+
+SideInfo overLayers(std::span<const SideInfos> layers, Side side) {
+    SideInfo all = layers.front()[side];
+    for (const SideInfos& layer : layers) {
+        const SideInfo& own = layer[side];
+        if (own.skipped) continue;
+        all = all.skipped ? own : SideInfo{all.codeBits == own.codeBits ? own.codeBits : 0, all.scaled || own.scaled};
+    }
+    return all;
+}
+
+LaneInfo describeLane(const std::string& name, const CacheShape& shape, int ctx) {
+    LaneInfo lane{.name = name,
+                  .sides = {},
+                  .pageTokens = shape.paging.pageTokens,
+                  .unpaged = shape.paging.unpaged,
+                  .residualTokens = residualTokens(shape, ctx)};
     double values = 0;
-    for (const Side side : {Keys, Values}) {
-        const Quantizer& quantizer = format.sides[side];
-        lane.sides[side] = {bitsOf(quantizer.element), quantizer.rule != ScaleRule::None};
-        for (const LayerDescription& layer : model.layers) {
-            lane.bitsPerValue += bitsPerValue(quantizer, layer.headDim) * layer.kvHeads * layer.headDim;
-            values += layer.kvHeads * layer.headDim;
-        }
+    for (const CacheLayer& layer : shape.layers) {
+        lane.layers.push_back({describeSide(layer, Keys), describeSide(layer, Values)});
+        const int width = layer.shape.kvHeads * layer.shape.headDim;
+        lane.bitsPerValue += bitsPerValue(layer.format, layer.shape.headDim) * width;
+        values += width;
     }
     lane.bitsPerValue /= values;
+    lane.sides = {overLayers(lane.layers, Keys), overLayers(lane.layers, Values)};
+    if (const auto preset = std::ranges::find(presets(), lowerCase(name), &Preset::name); preset != presets().end()) {
+        lane.about = preset->about;
+        lane.flag = preset->flag;
+    }
     return lane;
 }
 
-RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus, int ctx) {
+RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus,
+                     const PassPlan& plan) {
+    const int ctx = plan.longestSequence();
     const ModelDescription& model = setup.description();
     RunStart start;
     start.version = KVSCOPE_VERSION;
@@ -45,12 +70,14 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     for (const LayerDescription& layer : model.layers) {
         start.layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
     }
-    for (const Format& format : setup.formats()) start.lanes.push_back(describeLane(format, model));
+    for (const CachePlan& lane : plan.lanes) {
+        start.lanes.push_back(describeLane(setup.formats()[start.lanes.size()].name, lane.shape, ctx));
+    }
     start.ctx = ctx;
     start.windows = corpus.windows();
     start.pageTokens = request.device.pageTokens;
     start.positionsPerBin = Inspector::positionsPerBinFor(ctx);
-    start.attentionSamples = Inspector::samplesFor(ctx);
+    start.attentionSamples = ErrorProbe::samplesFor(ctx);
     start.device = setup.backend().info().name;
     start.compute = setup.device().computeName();
     start.timer = setup.backend().info().timer;
@@ -71,7 +98,7 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     ModelSetup setup(job, request.model, parseLanes(request.reference, request.formats), request.device);
     const ModelDescription& description = setup.description();
     const int ctx = request.ctx > 0 ? request.ctx : std::clamp(description.trainedPositions, smallestCtx, defaultCtx);
-    const PassPlan plan = setup.plan(ctx);
+    const PassPlan plan = setup.plan({.longestSequence = ctx, .longestPrompt = firstScored(ctx)});
     setup.requireRoomFor(
         plan, Inspector::bytesFor(plan, description) + noiseFloorBytes(plan, description, setup.backend().info()),
         "Use a smaller --ctx or fewer formats.");
@@ -79,7 +106,7 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     const Model model = setup.loadModel();
     WindowRunner runner(setup.backend(), model, plan, request.chunk, corpus.windows(), job);
 
-    job.send(describeRun(request, setup, corpus, ctx));
+    job.send(describeRun(request, setup, corpus, plan));
     sinceStart.emplace();
     try {
         for (int window = 0; window < corpus.windows(); ++window) runner.run(window, corpus.window(window));

@@ -17,11 +17,12 @@ auto fieldsOf(MaybeConst<LayerInfo> auto& x) {
 }
 
 auto fieldsOf(MaybeConst<SideInfo> auto& x) {
-    return std::tie(x.codeBits, x.scaled);
+    return std::tie(x.codeBits, x.scaled, x.skipped);
 }
 
 auto fieldsOf(MaybeConst<LaneInfo> auto& x) {
-    return std::tie(x.name, x.sides, x.bitsPerValue);
+    return std::tie(x.name, x.sides, x.bitsPerValue, x.layers, x.about, x.flag, x.pageTokens, x.unpaged,
+                    x.residualTokens);
 }
 
 auto fieldsOf(MaybeConst<RunStart> auto& x) {
@@ -75,7 +76,7 @@ auto fieldsOf(MaybeConst<WindowTokens> auto& x) {
 
 auto fieldsOf(MaybeConst<MemoryUse> auto& x) {
     return std::tie(x.lane, x.tokens, x.codeBytes, x.scaleBytes, x.paddingBytes, x.unfilledBytes, x.freeBytes,
-                    x.bytesPerToken);
+                    x.bytesPerToken, x.residualBytes);
 }
 
 auto fieldsOf(MaybeConst<KernelTime> auto& x) {
