@@ -4,8 +4,8 @@
 
 #include "engine/jobs/bench_cache.h"
 #include "engine/jobs/device.h"
+#include "tests/unit/backend_suite/attention_case.h"
 #include "tests/unit/backend_suite/backend_suite.h"
-#include "tests/unit/backend_suite/reference_cache.h"
 
 using namespace kvscope;
 
@@ -32,6 +32,13 @@ private:
     cudaEvent_t m_event = nullptr;
 };
 
+constexpr LayerDescription llamaLayer{.queryHeads = 32, .kvHeads = 8, .headDim = 128};
+
+CachePlan planFor(std::string_view format, int batch, int ctx) {
+    return planCache(shapeCache(parseFormat(format), {&llamaLayer, 1}, Scalar::Bf16, fullTileTokens, ctx),
+                     {batch, ctx, ctx, ctx});
+}
+
 }  // namespace
 
 // The back ends' suite on the GPU, and what only a GPU can show.
@@ -44,7 +51,8 @@ protected:
 private Q_SLOTS:
     void initTestCase() {
         int devices = 0;
-        if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) QSKIP("There is no GPU.");
+        const cudaError_t status = cudaGetDeviceCount(&devices);
+        if (status != cudaSuccess) QSKIP(qPrintable(QString("There is no GPU: ") + cudaGetErrorString(status)));
         m_device = openDevice({.device = "cuda", .compute = ""});
     }
 
@@ -54,24 +62,48 @@ private Q_SLOTS:
 
     // Long enough for many splits, and for each warp to go around its ring and its list of pages.
     void attendsOverLongSequences() {
+        QFETCH(testing::TestFormat, format);
+        verifyOnTensorCores(format, {1, 4, 128, 32, 0, 1, {6001, 0, 777}});
+    }
+
+    void attendsOverTheLongestSequences_data() {
+        QTest::addColumn<QString>("format");
+        QTest::addColumn<double>("valueMean");
+        for (const char* name :
+             {"bf16", "fp8_e4m3", "int8_per_token_head", "q8_0", "q4_1", "vllm:int4_per_token_head"}) {
+            QTest::addRow("%s", name) << QString(name) << 0.0;
+            QTest::addRow("%s, values about 3", name) << QString(name) << 3.0;
+        }
+    }
+
+    void attendsOverTheLongestSequences() {
         QFETCH(QString, format);
-        const LayerDescription layer{.queryHeads = 16, .kvHeads = 4, .headDim = 128};
-        const BenchActivations activations(backend(), layer, Scalar::Bf16, 2048);
-        const PageLayout layout = layoutOf(parseFormat(format.toStdString()), layer.kvHeads, layer.headDim, 32);
-        for (const auto& [batch, ctx, queries] : {std::array{1, 20001, 1}, {130, 2500, 1}, {1, 3000, 2048}}) {
-            BenchCache cache(backend(), layer, layout, activations, batch, ctx);
-            const AttentionCall call = cache.attention(queries);
-            backend().attend(call);
-            KV_VERIFY_BELOW(cache.relativeError(call), 0.005);
+        QFETCH(double, valueMean);
+        testing::AttentionShape shape{1, 4, 64, 16, 0, 1, {131072}};
+        shape.valueMean = valueMean;
+        verifyOnTensorCores(testing::TestFormat::named(format.toStdString()), shape);
+    }
+
+    void attendsInAPoolAbove4Gb() {
+        constexpr int batch = 300;
+        constexpr int ctx = 4099;
+        const BenchActivations activations(backend(), llamaLayer, Scalar::Bf16, ctx);
+        const CachePlan plan = planFor("bf16", batch, ctx);
+        QVERIFY(plan.bytes() > size_t{9} << 29);
+        BenchCache cache(backend(), plan, activations);
+        CacheObserver unobserved;
+        for (const int queries : {1, 13}) {
+            cache.attend(queries, 1, unobserved);
+            KV_VERIFY_BELOW(cache.relativeError(queries), 0.005);
         }
     }
 
     void cuptiAgreesWithEventsOnLongKernels() {
-        const LayerDescription layer{.queryHeads = 32, .kvHeads = 8, .headDim = 128};
         constexpr int tokens = 16384;
-        const BenchActivations activations(backend(), layer, Scalar::Bf16, tokens);
-        BenchCache cache(backend(), layer, layoutOf(parseFormat("q8_0"), 8, 128, 16), activations, 1, tokens);
-        const AttentionCall call = cache.attention(tokens);
+        const BenchActivations activations(backend(), llamaLayer, Scalar::Bf16, tokens);
+        BenchCache cache(backend(), planFor("q8_0", 1, tokens), activations);
+        CacheObserver unobserved;
+        const auto attend = [&] { cache.attend(tokens, 1, unobserved); };
         // Section n launches n kernels, and one between sections belongs to none. That one also keeps the device busy
         // while the host launches, which events would otherwise count.
         constexpr size_t sections = 3;
@@ -80,10 +112,10 @@ private Q_SLOTS:
         for (size_t section = 0; section < sections; ++section) {
             backend().beginSection();
             backend().endSection();
-            backend().attend(call);
+            attend();
             starts[section].record();
             backend().beginSection();
-            for (size_t launch = 0; launch <= section; ++launch) backend().attend(call);
+            for (size_t launch = 0; launch <= section; ++launch) attend();
             backend().endSection();
             ends[section].record();
         }
@@ -104,6 +136,15 @@ private Q_SLOTS:
     }
 
 private:
+    void verifyOnTensorCores(const testing::TestFormat& format, const testing::AttentionShape& shape) {
+        std::mt19937 engine(1);
+        testing::AttentionCase each(format, shape, engine);
+        const testing::Attended expected = each.expected();
+        const testing::Attended actual = each.attendOn(backend(), Scalar::Bf16, Scalar::F32);
+        KV_VERIFY_BELOW(testing::worstRowError(actual.output, expected.output), 0.005);
+        KV_VERIFY_BELOW(testing::worstDifference(actual.logWeights.floats(), expected.logWeights), 0.001);
+    }
+
     Device m_device;
 };
 

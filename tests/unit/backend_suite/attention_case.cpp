@@ -32,9 +32,10 @@ AttentionCase::AttentionCase(const TestFormat& format, AttentionShape shape, std
     const int width = m_shape.kvHeads * m_shape.headDim;
     for (int sequence = 0; sequence < sequencesOf(m_shape); ++sequence) {
         const int length = m_shape.lengths[sequence];
-        cache.store(
-            {Table::random(length, width, Scalar::F32, engine), Table::random(length, width, Scalar::F32, engine)},
-            slotsOf(sequence));
+        SideTables tokens{Table::random(length, width, Scalar::F32, engine),
+                          Table::random(length, width, Scalar::F32, engine)};
+        for (double& value : tokens[Values].values) value = static_cast<float>(value + m_shape.valueMean);
+        cache.store(tokens, slotsOf(sequence));
         for (int after = m_shape.rows - 1; after >= 0; --after) {
             const int end = std::max(0, length - after * m_shape.rowStep);
             m_firstVisible.push_back(std::max(m_shape.begin, m_shape.window > 0 ? end - m_shape.window : 0));

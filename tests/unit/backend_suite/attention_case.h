@@ -19,6 +19,7 @@ struct AttentionShape {
     int block = 1;      // a row sees to the end of its block of this many positions
     int begin = 0;      // no row sees a token before this
     int end = INT_MAX;  // nor this one or a later one
+    double valueMean = 0;
 };
 
 struct Attended {
