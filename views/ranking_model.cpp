@@ -60,6 +60,7 @@ QString standingText(const Row& row) {
     case Standing::Unquantized:
         return toQString(quantizedNothingText);
     case Standing::Failed:
+        if (row.lane.lane != 0 && row.run.failed(0)) return "the reference failed";
         return row.lane.firstNonFinite ? "fails in " + toQString(siteText(*row.lane.firstNonFinite))
                                        : "logits not finite";
     case Standing::Ranked:
@@ -96,7 +97,8 @@ const std::vector<Column>& columns() {
             [](const Row& row) { return row.lane.decode ? microsecondsPerCall(*row.lane.decode) : NAN; }, "Decode"),
         {"Standing",
          "A KL under three times the noise floor is within rounding noise, and is not ranked; run again with Compute "
-         "set to f32 to tell such formats apart. Two formats are tied if their paired difference may be zero.",
+         "set to f32 and Reference to fp32 to tell such formats apart. Two formats are tied if their paired difference "
+         "may be zero.",
          Qt::AlignHCenter,
          [](const Row& row) {
              return Cell{standingText(row), row.index};

@@ -79,6 +79,7 @@ protected:
     QString footnote(const Scene& scene) const override {
         constexpr int mostWarnings = 4;
         QStringList lines{"Counted as each format stored its own K and V. The Error view maps them by layer and head."};
+        if (const std::string zeros = zeroHeadsText(scene.run->results); !zeros.empty()) lines << toQString(zeros);
         for (const LaneSummary& lane : scene.run->lanes) {
             const std::string warning = warningText(lane, scene.run->start);
             if (!warning.empty()) lines << toQString(warning);

@@ -151,6 +151,8 @@ Figure headScalesFigure(const Scene& scene) {
         if (scene.run->setsSharedAxes(lane))
             span.include(ofHead(scene, lane, place.layer, place.head), scaled(scene, lane));
     }
+    const bool measured = scene.run->values(place.layer, place.head, place.side) != nullptr;
+    if (span.empty() && measured) return blankFigure(title, "Nothing here is finite and above zero.");
     if (span.empty()) return scene.notMeasured(title, comes);
 
     Figure figure = blankFigure(title, {});

@@ -1,5 +1,7 @@
 #include "app/cli/capacity_command.h"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "app/cli/terminal.h"

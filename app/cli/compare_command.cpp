@@ -1,5 +1,6 @@
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
+#include "app/options/compare_options.h"
 #include "engine/jobs/compare.h"
 #include "engine/records/run_file.h"
 #include "engine/report/reports.h"
@@ -8,7 +9,7 @@
 namespace kvscope {
 
 ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath) {
-    requireOutputs({runPath, jsonPath}, {request.textPath, request.tokensPath});
+    requireOutputs({runPath, jsonPath}, inputsOf(request));
     std::optional<GrowingRunFile> runFile;
     if (!runPath.empty()) runFile.emplace(runPath);
 
@@ -26,12 +27,12 @@ ExitStatus runCompare(const CompareRequest& request, const std::string& runPath,
     if (end.outcome != Outcome::Finished) {
         writeToStderr(end.outcome == Outcome::Stopped ? "Stopped." : end.message);
     }
+    const auto finishRun = [&] {
+        if (runFile && !runFile->finish(results))
+            writeToStderr("Nothing was scored, so " + runPath + " stays as it was.");
+    };
     if (results.start) {
-        // The file grew by increments; their sums are a fraction of its size.
-        std::error_code unreadable;
-        if (std::filesystem::is_regular_file(runPath, unreadable)) saveRun(runPath, results, TextInRun::Kept);
-        if (!jsonPath.empty()) writeFile(jsonPath, jsonReport(results));
-        writeToStdout(textReport(results));
+        deliver(textReport(results), {{runPath, finishRun}, jsonOutput(jsonPath, [&] { return jsonReport(results); })});
     }
     return exitStatusOf(end.outcome);
 }

@@ -2,6 +2,7 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
+#include "app/options/compare_options.h"
 #include "engine/report/bench_reports.h"
 #include "engine/support/files.h"
 #include "engine/tokenizer/text_file.h"
@@ -10,10 +11,9 @@
 namespace kvscope {
 
 void runBench(const BenchRequest& request, const std::string& jsonPath) {
-    requireOutputs({jsonPath}, {});
+    requireOutputs({jsonPath}, inputsOf(request.model, request.formats));
     const BenchResults results = withProgress([&](Job& job) { return bench(request, job); });
-    if (!jsonPath.empty()) writeFile(jsonPath, jsonReport(results));
-    writeToStdout(textReport(results));
+    deliver(textReport(results), {jsonOutput(jsonPath, [&] { return jsonReport(results); })});
 }
 
 void runTokenize(const std::string& model, const std::string& textPath) {

@@ -1,15 +1,17 @@
 #include "app/cli/terminal.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <system_error>
 #include <utility>
 
 #include "engine/report/terminal_text.h"
+#include "engine/support/files.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -32,6 +34,32 @@ void writeToStdout(std::string_view bytes) {
 
 void writeToStderr(std::string_view message) {
     static_cast<void>(std::fputs(printableLines(message).c_str(), stderr));
+}
+
+Output jsonOutput(const std::string& path, std::function<std::string()> document) {
+    return {path, [path, document = std::move(document)] { writeFile(path, document()); }};
+}
+
+void deliver(const std::string& text, const std::vector<Output>& outputs) {
+    // A reader that has left, such as head, must not end the process before its files are written.
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    std::vector<std::string> causes;
+    const auto attempt = [&](const std::function<void()>& write) {
+        try {
+            write();
+        } catch (const std::exception& error) {
+            causes.emplace_back(error.what());
+        }
+    };
+    if (std::ranges::any_of(outputs, isStandardOutput, &Output::path)) {
+        static_cast<void>(std::fputs(text.c_str(), stderr));
+    } else {
+        attempt([&] { writeToStdout(text); });
+    }
+    for (const Output& output : outputs) {
+        if (!output.path.empty()) attempt(output.write);
+    }
+    if (!causes.empty()) throw std::runtime_error(fmt::format("{}", fmt::join(causes, "\n")));
 }
 
 std::atomic<bool>& stopOnSignal() {

@@ -12,6 +12,18 @@ void writeToStdout(std::string_view bytes);
 // Adds the line's end. Messages quote users' files, so control characters are made plain.
 void writeToStderr(std::string_view message);
 
+// A file that a command may have been asked for.
+struct Output {
+    std::string path;  // empty if it was not
+    std::function<void()> write;
+};
+
+Output jsonOutput(const std::string& path, std::function<std::string()> document);
+
+// Prints the text, on stderr if an output takes stdout, and then writes the outputs. A failure costs none of the
+// others: all causes are thrown together at the end.
+void deliver(const std::string& text, const std::vector<Output>& outputs);
+
 // From now on Ctrl+C and SIGTERM set this flag. A second one ends the process.
 std::atomic<bool>& stopOnSignal();
 

@@ -1,4 +1,4 @@
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 
-kvscope_library(options . kvscope_records fmt::fmt CLI11::CLI11)
+kvscope_library(options . kvscope_records kvscope_format fmt::fmt CLI11::CLI11)

@@ -7,6 +7,8 @@
 #include <charconv>
 #include <limits>
 
+#include "engine/format/format.h"
+
 namespace kvscope {
 
 CLI::Validator wholeNumber(int least, int most) {
@@ -21,6 +23,33 @@ CLI::Validator wholeNumber(int least, int most) {
         return std::string();
     };
     return {check, ""};
+}
+
+void refuseEmptyValues(CLI::App& app) {
+    const auto check = [](const std::string& typed) {
+        return std::string(typed.empty() ? "the value is empty. Give one, or leave the option out." : "");
+    };
+    std::vector commands = app.get_subcommands({});
+    commands.push_back(&app);
+    for (CLI::App* command : commands) {
+        for (CLI::Option* option : command->get_options()) {
+            if (option->get_items_expected_min() > 0) option->check(check);
+        }
+    }
+}
+
+std::vector<std::filesystem::path> inputsOf(const std::string& model, const std::vector<std::string>& formats) {
+    std::vector<std::filesystem::path> inputs{model};
+    std::ranges::copy_if(formats, std::back_inserter(inputs), isPlanFile);
+    return inputs;
+}
+
+std::vector<std::filesystem::path> inputsOf(const CompareRequest& request) {
+    std::vector<std::string> lanes = request.formats;
+    lanes.push_back(request.reference);
+    std::vector<std::filesystem::path> inputs = inputsOf(request.model, lanes);
+    inputs.insert(inputs.end(), {request.textPath, request.tokensPath});
+    return inputs;
 }
 
 CLI::Option* addModelOption(CLI::App& command, std::string& model) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <CLI/App.hpp>
+#include <filesystem>
 
 #include "engine/records/compare_request.h"
 
@@ -13,6 +14,14 @@ CLI::Option* addModelOption(CLI::App& command, std::string& model);
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats);
 void addReferenceOption(CLI::App& command, std::string& reference);
 void addDeviceOptions(CLI::App& command, DeviceRequest& request);
+
+// An unset shell variable must not pass for an option that was left out. Call it once all options and commands are
+// added.
+void refuseEmptyValues(CLI::App& app);
+
+// The model, and those of the formats that are plan files: what a command reads, for requireOutputs.
+std::vector<std::filesystem::path> inputsOf(const std::string& model, const std::vector<std::string>& formats);
+std::vector<std::filesystem::path> inputsOf(const CompareRequest& request);
 
 // Accepts whole numbers in the range, and says so for anything else.
 CLI::Validator wholeNumber(int least, int most);

@@ -3,6 +3,7 @@
 #include <QCheckBox>
 #include <QFileDialog>
 #include <QGridLayout>
+#include <QLineEdit>
 #include <QMessageBox>
 
 #include "views/plain_label.h"
@@ -20,19 +21,38 @@ QFileDialog* newDialog(QWidget& parent, const QString& title, const QString& fil
     return dialog;
 }
 
-void offerName(QFileDialog& dialog, const RunSnapshot& run, const QString& suffix) {
-    dialog.setAcceptMode(QFileDialog::AcceptSave);
-    dialog.setDefaultSuffix(suffix);
-    dialog.selectFile(toQString(run.start.model).section('/', -1) + '.' + suffix);
+// Qt adds no default suffix to a name with a dot, such as "run v1.2". This adds it before Qt looks for a file to
+// replace.
+class SaveDialog : public QFileDialog {
+public:
+    SaveDialog(QWidget& parent, const QString& title, const QString& kind, const QString& name, const QString& suffix)
+        : QFileDialog(&parent, title, {}, kind + " (*" + suffix + ')'), m_suffix(suffix) {
+        setAttribute(Qt::WA_DeleteOnClose);
+        setOption(DontUseNativeDialog);
+        setAcceptMode(AcceptSave);
+        selectFile(name + suffix);
+    }
+
+    void accept() override {
+        const QString path = selectedFiles().value(0);
+        if (!QFileInfo(path).isDir() && !path.endsWith(m_suffix, Qt::CaseInsensitive)) {
+            findChild<QLineEdit*>("fileNameEdit")->setText(path + m_suffix);
+        }
+        QFileDialog::accept();
+    }
+
+private:
+    QString m_suffix;
+};
+
+QString nameOf(const RunSnapshot& run) {
+    return toQString(run.start.model).section('/', -1);
 }
 
 }  // namespace
 
 void askToSave(QWidget& parent, Session& session, const Session::Continuation& then) {
-    QFileDialog* dialog = newDialog(parent, "Save the run", runFilter);
-    // The system's dialog has no room for a choice of ours.
-    dialog->setOption(QFileDialog::DontUseNativeDialog);
-    offerName(*dialog, *session.run(), "kvs");
+    auto* dialog = new SaveDialog(parent, "Save the run", "KVScope runs", nameOf(*session.run()), ".kvs");
 
     const bool hasText = !session.run()->results.tokens.empty();
     QLabel* notice = plainLabel("textNotice");
@@ -53,8 +73,7 @@ void askToSave(QWidget& parent, Session& session, const Session::Continuation& t
 }
 
 void askToExport(QWidget& parent, Session& session) {
-    QFileDialog* dialog = newDialog(parent, "Export the results as JSON", "JSON (*.json);;All files (*)");
-    offerName(*dialog, *session.run(), "json");
+    auto* dialog = new SaveDialog(parent, "Export the results as JSON", "JSON", nameOf(*session.run()), ".json");
     QObject::connect(dialog, &QFileDialog::fileSelected, &session,
                      [&session](const QString& path) { session.exportJson(path, {}); });
     dialog->open();
@@ -75,10 +94,7 @@ void askWhichPlan(QWidget& parent, const std::function<void(const QString&)>& th
 }
 
 void askWhereToSavePlan(QWidget& parent, const std::function<void(const QString&)>& then) {
-    QFileDialog* dialog = newDialog(parent, "Save the format as a plan", planFilter);
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-    dialog->setDefaultSuffix("json");
-    dialog->selectFile("plan.json");
+    auto* dialog = new SaveDialog(parent, "Save the format as a plan", "Plans", "plan", ".json");
     QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then);
     dialog->open();
 }

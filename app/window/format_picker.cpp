@@ -166,9 +166,8 @@ void FormatPicker::add(const QString& format, bool tick) {
 }
 
 void FormatPicker::savePlan(const QString& format, const QString& path) {
-    if (!isPlanFile(path.toStdString()))
-        return showMessage("A plan's name must end in .json. Nothing was saved.", true);
     try {
+        requireOutputs({path.toStdString()}, {});
         writeFile(path.toStdString(), planOf(format.toStdString()));
         add(path, false);
     } catch (const std::exception& error) {

@@ -36,6 +36,7 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
     app.add_option("--json", launch.jsonPath, "Write the first run's results as JSON")->type_name("OUT.json");
     app.add_option("--screenshot", launch.screenshotFolder, "Run or open, save a PNG of each view and exit")
         ->type_name("DIR");
+    refuseEmptyValues(app);
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -46,8 +47,9 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
         prepareScreenshotFolder(launch.screenshotFolder);
         launch.runAtOnce = launch.openPath.empty();
     }
-    requireOutputs({launch.runPath, launch.jsonPath},
-                   {launch.openPath, launch.request.textPath, launch.request.tokensPath});
+    std::vector<std::filesystem::path> inputs = inputsOf(launch.request);
+    inputs.emplace_back(launch.openPath);
+    requireOutputs({launch.runPath, launch.jsonPath}, inputs);
     return launch;
 }
 

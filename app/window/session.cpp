@@ -56,6 +56,7 @@ void Session::open(const QString& path) {
 
 void Session::save(const QString& path, TextInRun text, const Continuation& then) {
     inBackground([this, path, text, then, run = run()]() -> Continuation {
+        requireOutputs({path.toStdString()}, {});
         saveRun(path.toStdString(), run->results, text);
         return [this, path, then, run] {
             if (run == this->run()) m_savedRun = run;
@@ -68,6 +69,7 @@ void Session::save(const QString& path, TextInRun text, const Continuation& then
 
 void Session::exportJson(const QString& path, const Continuation& then) {
     inBackground([this, path, then, run = run()]() -> Continuation {
+        requireOutputs({path.toStdString()}, {});
         writeFile(path.toStdString(), jsonReport(run->results));
         return [this, path, then] {
             emit wrote(path);

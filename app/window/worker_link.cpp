@@ -36,6 +36,7 @@ WorkerLink::~WorkerLink() {
     m_process->disconnect(this);
     m_process->kill();
     m_process->waitForFinished();
+    finishFile();
 }
 
 void WorkerLink::start() {
@@ -72,19 +73,25 @@ void WorkerLink::keep(const Record& record) {
     if (!m_results.start) return;
     if (!m_sinceStart.isValid()) m_sinceStart.start();
     if (!m_publishTimer->isActive()) m_publishTimer->start();
+    if (std::holds_alternative<RunStart>(record) && !m_runPath.empty()) m_file.emplace(m_runPath);
+    if (m_file) m_file->append(record);
+    m_saved = m_file && m_file->whole();
+}
+
+void WorkerLink::finishFile() {
+    m_saved = false;
     try {
-        if (std::holds_alternative<RunStart>(record) && !m_runPath.empty()) m_file.emplace(m_runPath);
-        if (m_file) m_file->append(record);
+        m_saved = m_file && m_file->finish(m_results);
     } catch (const std::exception& error) {
-        m_file.reset();
         emit fileFailed(QString::fromUtf8(error.what()));
     }
+    m_file.reset();
 }
 
 void WorkerLink::publish() {
     QElapsedTimer cost;
     cost.start();
-    emit advanced(std::make_shared<const RunSnapshot>(m_results), m_file.has_value());
+    emit advanced(std::make_shared<const RunSnapshot>(m_results), m_saved);
     m_publishTimer->setInterval(
         std::max(millisecondsBetweenSnapshots, restPerSnapshotTime * static_cast<int>(cost.elapsed())));
 }
@@ -93,6 +100,7 @@ void WorkerLink::finish() {
     const RunEnd end = m_results.end.value_or(endOfSilentWorker());
     if (!m_results.end) keep(end);
     m_publishTimer->stop();
+    finishFile();
     if (m_results.start) publish();
     emit ended(end);
 }

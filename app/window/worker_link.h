@@ -35,6 +35,7 @@ signals:
 private:
     void readRecords();
     void keep(const Record& record);
+    void finishFile();
     void publish();
     void finish();
     RunEnd endOfSilentWorker() const;
@@ -43,6 +44,7 @@ private:
     CompareRequest m_request;
     std::string m_runPath;
     std::optional<GrowingRunFile> m_file;
+    bool m_saved = false;
     QProcess* m_process;
     QTimer* m_publishTimer;
     RecordDecoder m_decoder;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "engine/checkpoint/weight_index.h"
+#include "engine/checkpoint/zero_fill.h"
 
 namespace kvscope {
 namespace {
@@ -160,6 +161,7 @@ Checkpoint openCheckpoint(const fs::path& folder, ModelDescription description) 
     }
     checkpoint.finalNorm = stock.takeVector(root + "norm.weight", model.hiddenSize);
     stock.refuseLeftovers();
+    checkpoint.warning = checkForZeroFill(checkpoint.files);
     return checkpoint;
 }
 

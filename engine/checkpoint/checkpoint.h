@@ -37,6 +37,7 @@ struct Checkpoint {
     std::vector<float> finalNorm;
     std::vector<LayerWeights> layers;
     std::vector<GivenScales> cacheScales;  // one for each layer
+    std::string warning;                   // for the user, if the weights look damaged
 };
 
 // Throws InputError.

@@ -59,12 +59,13 @@ const Dtype* findDtype(std::string_view name) {
 }
 
 [[noreturn]] void refuseDamaged(const fs::path& path, std::string_view fault) {
-    throw InputError("{} is not a valid safetensors file: {}. Download or save it again.", path.string(), fault);
+    throw InputError("{} is not a valid safetensors file: {}. {}", path.string(), fault,
+                     adviceToReplace(path, "Download or save it again."));
 }
 
 [[noreturn]] void refuseCut(const fs::path& path, uint64_t missingBytes) {
-    throw InputError("{} is cut short: {} bytes or more are missing. Download or copy it again.", path.string(),
-                     missingBytes);
+    throw InputError("{} is cut short: {} bytes or more are missing. {}", path.string(), missingBytes,
+                     adviceToReplace(path, "Download or copy it again."));
 }
 
 std::string_view headerOf(std::span<const std::byte> bytes, const fs::path& path) {
@@ -74,7 +75,8 @@ std::string_view headerOf(std::span<const std::byte> bytes, const fs::path& path
     if (text.size() < lengthBytes) refuseCut(path, lengthBytes - text.size());
     uint64_t length = 0;
     std::memcpy(&length, text.data(), lengthBytes);
-    if (length > largestHeaderBytes) refuseDamaged(path, "it does not start with the length of a header");
+    if (length == 0 || length > largestHeaderBytes)
+        refuseDamaged(path, "it does not start with the length of a header");
     if (length > text.size() - lengthBytes) refuseCut(path, length + lengthBytes - text.size());
     return text.substr(lengthBytes, length);
 }

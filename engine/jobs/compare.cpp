@@ -1,8 +1,11 @@
 #include "engine/jobs/compare.h"
 
+#include <algorithm>
+
 #include "engine/jobs/corpus.h"
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/window_runner.h"
+#include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
@@ -82,6 +85,10 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     start.compute = setup.device().computeName();
     start.timer = setup.backend().info().timer;
     start.notes = setup.device().notes;
+    if (quantizes(plan.lanes.front().shape)) {
+        start.notes.emplace_back(
+            "The reference is itself quantized, so KL is not the loss against the unquantized model.");
+    }
     if (ctx > model.trainedPositions) {
         start.notes.push_back(
             fmt::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
@@ -109,11 +116,16 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     job.send(describeRun(request, setup, corpus, plan));
     sinceStart.emplace();
     try {
-        for (int window = 0; window < corpus.windows(); ++window) runner.run(window, corpus.window(window));
+        for (int window = 0; window < corpus.windows() && !runner.referenceFailed(); ++window) {
+            runner.run(window, corpus.window(window));
+        }
     } catch (const Stopped&) {
         runner.reportLayers();
         throw;
     }
+    if (!runner.referenceFailed()) return;
+    runner.reportLayers();
+    throw std::runtime_error(failedReferenceText(setup.formats().front().name));
 }
 
 }  // namespace

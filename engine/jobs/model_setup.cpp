@@ -52,6 +52,7 @@ void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, st
 
 Model ModelSetup::loadModel() {
     Checkpoint checkpoint = openCheckpoint(m_source.fetch(ModelPart::Weights), m_description);
+    if (!checkpoint.warning.empty()) m_device.notes.push_back(checkpoint.warning);
     if (backend().info().copiesWeights) {
         m_needs.push_back({"the weights", static_cast<double>(weightBytesOf(checkpoint))});
         requireMemory(backend(), m_needs, m_memoryAdvice + " Or use --device cpu.");

@@ -26,6 +26,7 @@ public:
     PassPlan plan(const CacheDemand& demand) const;
     // `statisticsBytes` is what the job needs besides the pass.
     void requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice);
+    // A warning about the weights joins the device's notes.
     Model loadModel();
 
     // Throws InputError for an id that the model does not have. `source` names where they came from.

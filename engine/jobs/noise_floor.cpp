@@ -1,5 +1,7 @@
 #include "engine/jobs/noise_floor.h"
 
+#include <algorithm>
+
 #include "engine/jobs/corpus.h"
 
 namespace kvscope {
@@ -7,18 +9,32 @@ namespace {
 
 constexpr int mostSampleTokens = 256;
 
-// The f32 pass, then the reference. Each takes the sample in one step and has room for all of its logits.
+// The f32 pass, then the reference, or in a quantized one's place a cache of the compute type: its loss is not
+// rounding. Each takes the sample in one step and has room for all of its logits.
 std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription& model, const DeviceInfo& device) {
     const int tokens = noiseSampleTokens(plan.longestSequence());
     const CacheDemand demand{1, tokens, firstScored(tokens), tokens};
-    const CacheShape exact = shapeCache(parseFormat("fp32"), model.layers, Scalar::F32, defaultPageTokens, tokens);
-    std::array plans{planPass(model, {exact}, demand, Scalar::F32, device),
-                     planPass(model, {plan.lanes.front().shape}, demand, plan.compute, device)};
+    const auto plain = [&](Scalar type) {
+        return shapeCache(parseFormat(type == Scalar::F32 ? "fp32" : "bf16"), model.layers, type, defaultPageTokens,
+                          tokens);
+    };
+    const CacheShape& reference = plan.lanes.front().shape;
+    std::array plans{
+        planPass(model, {plain(Scalar::F32)}, demand, Scalar::F32, device),
+        planPass(model, {quantizes(reference) ? plain(plan.compute) : reference}, demand, plan.compute, device)};
     for (PassPlan& each : plans) each.logitPositions = scoredCount(tokens);
     return plans;
 }
 
 }  // namespace
+
+bool quantizes(const CacheShape& shape) {
+    const auto isNarrow = [](const SideFormat& side) { return bitsOf(side.quantizer.element) < 16; };
+    return std::ranges::any_of(shape.layers, [&](const CacheLayer& layer) {
+        return std::ranges::any_of(layer.format.sides, isNarrow) ||
+               (layer.format.queries && isNarrow(*layer.format.queries));
+    });
+}
 
 int noiseSampleTokens(int ctx) {
     return std::min(ctx, mostSampleTokens);

@@ -1,5 +1,7 @@
 #include "engine/jobs/window_runner.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "engine/jobs/corpus.h"
@@ -132,6 +134,7 @@ void WindowRunner::scoreStep(int firstPosition) {
         for (size_t first = 0; first < all.size(); first += count) {
             scores.lanes.push_back(laneScores(std::span(all).subspan(first, count), all));
         }
+        m_referenceFailed |= std::ranges::any_of(scores.lanes.front().kl, [](float kl) { return std::isnan(kl); });
         m_job.send(scores);
         advance(1);
     }

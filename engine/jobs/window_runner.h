@@ -14,6 +14,7 @@ public:
     void run(int window, const std::vector<int32_t>& tokens);
     // Sends the layer statistics that are still held back.
     void reportLayers();
+    bool referenceFailed() const { return m_referenceFailed; }
 
 private:
     void enter(int lane, int layer) override;
@@ -45,6 +46,7 @@ private:
     int m_lane = 0;
     int m_layer = 0;
     int m_nextReportedWindow = 0;
+    bool m_referenceFailed = false;
 };
 
 }  // namespace kvscope

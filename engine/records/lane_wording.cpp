@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "engine/support/wording.h"
+
 namespace kvscope {
 
 std::string siteText(const Site& site) {
@@ -31,6 +33,22 @@ std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     for (int layer = 0; layer < std::ssize(lane.layers); ++layer) skipped += lane.skips(layer) ? 1 : 0;
     if (skipped > 0) traits.push_back(fmt::format("{} of {} layers unquantized", skipped, lane.layers.size()));
     return fmt::format("{}", fmt::join(traits, "; "));
+}
+
+std::string failedReferenceText(const std::string& reference) {
+    // Both have the range of f32, so no wider type would help.
+    const bool cannotOverflow = lowerCase(reference) == "bf16" || lowerCase(reference) == "fp32";
+    return fmt::format("The reference, {}, gave logits that are not finite, so nothing can be measured against it. {}",
+                       reference,
+                       cannotOverflow ? "The weights are damaged or do not fit config.json: get the checkpoint again."
+                                      : "Its range may be too narrow for this model: make bf16 the reference.");
+}
+
+std::string zeroHeadsText(const RunResults& results) {
+    const std::vector<Site> sites = zeroHeads(results);
+    if (sites.empty()) return {};
+    return fmt::format("The model's own K or V is all zero in {} {}, first in {}. Relative errors have no value there.",
+                       sites.size(), sites.size() == 1 ? "place" : "places", siteText(sites.front()));
 }
 
 std::string warningText(const LaneSummary& lane, const RunStart& start) {

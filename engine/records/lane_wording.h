@@ -20,6 +20,12 @@ std::string faultText(const Fault& fault, const HeadStats& stats);
 // Its engine's flag, and how its pages, layers and unquantized tokens set it apart. Empty for a plain format.
 std::string traitsText(const LaneInfo& lane, const RunStart& start);
 
+// Why a run ends when its reference fails, and the way out.
+std::string failedReferenceText(const std::string& reference);
+
+// A sentence on the heads whose K or V the model leaves all zero. Empty if there are none.
+std::string zeroHeadsText(const RunResults& results);
+
 // Sentences on a lane that failed, holds values that are not finite or quantized nothing. Empty for any other.
 std::string warningText(const LaneSummary& lane, const RunStart& start);
 

@@ -122,8 +122,9 @@ const Metric top1Agreement{
 const Metric perplexity{"perplexity", "Perplexity", "",
                         "Perplexity of the true next tokens at the scored positions, the second half of each window.",
                         Notation::Perplexity};
-const Metric noiseFloor{"noise_floor_kl", "Noise floor", "nats",
-                        "KL between the reference and an all-f32 pass on a short sample: what rounding costs already."};
+const Metric noiseFloor{
+    "noise_floor_kl", "Noise floor", "nats",
+    "KL between an unquantized and an all-f32 pass on a short sample: what rounding costs already."};
 const Metric scale{"scale", "Scale", "", "Magnitude of the factor that turns a group's stored codes into values."};
 
 const Metric bitsPerValue{"bits_per_value", "Bits", "bits", "Bits of codes and scales for each value of K and V."};

@@ -1,11 +1,12 @@
 #include "engine/records/run_file.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <cerrno>
+#include <fstream>
 #include <system_error>
 
 #include "engine/records/record_stream.h"
-#include "engine/support/files.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -47,21 +48,37 @@ bool readRecords(std::istream& file, RunResults& results) {
 }  // namespace
 
 GrowingRunFile::GrowingRunFile(std::filesystem::path path) : m_path(std::move(path)) {
-    requireWritable(m_path);
+    std::error_code absent;
+    if (isStream(m_path) || !std::filesystem::exists(m_path, absent)) return;
+    m_beside = std::filesystem::canonical(m_path, absent).replace_extension(fmt::format("partial-{}.kvs", getpid()));
 }
 
 void GrowingRunFile::append(const Record& record) {
-    if (std::holds_alternative<RunStart>(record)) {
-        m_file.open(m_path, std::ios::binary);
-        m_file << streamHeader();
-    } else if (!m_file.is_open() || std::holds_alternative<Progress>(record)) {
-        return;
+    try {
+        if (std::holds_alternative<RunStart>(record)) {
+            m_file.emplace(m_beside.empty() ? m_path : m_beside, m_path).write(streamHeader());
+        }
+        if (m_file && !std::holds_alternative<Progress>(record)) m_file->write(encodeFrame(record));
+    } catch (const std::runtime_error& error) {
+        m_file.reset();
+        m_fault = error.what();
     }
-    if (m_file << encodeFrame(record) << std::flush) return;
-    const std::string reason = lastSystemError();
-    // Closed, so that the RunEnd that reports this failure does not meet it again.
-    m_file.close();
-    throw std::runtime_error(fmt::format("Cannot write {}: {}.", m_path.string(), reason));
+}
+
+bool GrowingRunFile::finish(const RunResults& results) {
+    m_file.reset();
+    if (!results.start) return false;
+    if (isStream(m_path)) return m_fault.empty() ? true : throw std::runtime_error(m_fault);
+    const auto dropBeside = [&] {
+        std::error_code absent;
+        std::filesystem::remove(m_beside, absent);
+    };
+    const bool replaces = m_beside.empty() || !results.scores.empty();
+    // A cut copy is worth less than the room that it takes from this second try.
+    if (!m_fault.empty()) dropBeside();
+    if (replaces) saveRun(m_path, results, TextInRun::Kept);
+    dropBeside();
+    return replaces;
 }
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text) {

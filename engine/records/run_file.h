@@ -1,24 +1,34 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
+#include <optional>
 
 #include "engine/records/run_results.h"
+#include "engine/support/files.h"
 
 namespace kvscope {
 
-// A .kvs file that grows as a run goes, so that a killed run opens up to its last whole frame.
+// A .kvs file that grows as a run goes, so that a killed run opens up to its last whole frame. Where the path holds an
+// earlier file, the run grows beside it as NAME.partial-PID.kvs, and takes its place only at the end.
 class GrowingRunFile {
 public:
-    // Touches nothing until RunStart arrives: a refused run leaves an earlier file whole.
+    // Touches nothing until RunStart arrives.
     explicit GrowingRunFile(std::filesystem::path path);
 
-    // Passes over Progress.
+    // Passes over Progress. Never throws for a failed write: the run goes on, and finish() tries again.
     void append(const Record& record);
+    // Whether all records so far are on disk.
+    bool whole() const { return m_file.has_value(); }
+
+    // Puts the records' sums, which are far smaller, in the file's place. Returns false, and keeps an earlier file, if
+    // nothing was scored. Throws if the run cannot be written.
+    bool finish(const RunResults& results);
 
 private:
     std::filesystem::path m_path;
-    std::ofstream m_file;
+    std::filesystem::path m_beside;  // empty if the run grows at its own path
+    std::optional<OutputFile> m_file;
+    std::string m_fault;
 };
 
 enum class TextInRun : uint8_t { Kept, LeftOut };

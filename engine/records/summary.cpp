@@ -101,6 +101,20 @@ std::vector<KernelTime> kernelTotals(const RunResults& results, int lane) {
     return totals;
 }
 
+std::vector<Site> zeroHeads(const RunResults& results) {
+    std::vector<Site> sites;
+    for (const LayerValues& layer : results.values) {
+        for (int head = 0; head < std::ssize(layer.heads); ++head) {
+            for (const Side side : {Keys, Values}) {
+                const Histogram& magnitudes = layer.heads[head][side].magnitudes;
+                if (magnitudes.firstBin == 0 && magnitudes.counts.size() == 1)
+                    sites.push_back({layer.layer, head, side});
+            }
+        }
+    }
+    return sites;
+}
+
 std::vector<LaneSummary> summarize(const RunResults& results) {
     if (!results.start) return {};
     const KlResampling resampling(results.scores);

@@ -62,6 +62,9 @@ int64_t scoredPositions(const RunResults& results);
 // One entry for each of a lane's kernels, summed over the windows.
 std::vector<KernelTime> kernelTotals(const RunResults& results, int lane);
 
+// Where the reference's K or V has been zero at every position.
+std::vector<Site> zeroHeads(const RunResults& results);
+
 // In lane order.
 std::vector<LaneSummary> summarize(const RunResults& results);
 

@@ -80,12 +80,14 @@ Json memoryOf(const LaneSummary& summary, const LaneInfo& lane, const RunStart& 
     return object;
 }
 
+Json siteOf(const Site& site) {
+    return {{"layer", site.layer}, {"head", site.head}, {"side", site.side == Keys ? "k" : "v"}};
+}
+
 Json valuesOf(const LaneSummary& lane) {
     Json object{{"stored", countOf(lane.pooled, &SideStats::values)}};
     for (const Fault& fault : faults()) put(object, fault, countOf(lane.pooled, fault.count));
-    const std::optional<Site>& site = lane.firstNonFinite;
-    object["first_non_finite"] =
-        site ? Json{{"layer", site->layer}, {"head", site->head}, {"side", site->side == Keys ? "k" : "v"}} : Json();
+    object["first_non_finite"] = lane.firstNonFinite ? siteOf(*lane.firstNonFinite) : Json();
     return object;
 }
 
@@ -170,6 +172,8 @@ std::string jsonReport(const RunResults& results) {
     put(report, metrics::noiseFloor, results.noiseFloor ? results.noiseFloor->kl : NAN);
     report["conditions"] = conditionsOf(results, start);
     report["end"] = endOf(results.end);
+    report["all_zero"] = Json::array();
+    for (const Site& site : zeroHeads(results)) report["all_zero"].push_back(siteOf(site));
     for (const LaneSummary& lane : summarize(results)) {
         report["formats"].push_back(formatOf(lane, start, results));
     }

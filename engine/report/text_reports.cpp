@@ -70,7 +70,7 @@ TableRow qualityRow(const LaneSummary& lane) {
 std::string noiseFloorText(const std::optional<NoiseFloor>& floor) {
     if (!floor) return "The noise floor was not measured.";
     if (!std::isfinite(floor->kl)) return "There is no noise floor: the logits of its sample were not finite.";
-    return fmt::format("The noise floor is {}: the KL between the reference and an all-f32 pass, on {} positions.",
+    return fmt::format("The noise floor is {}: the KL between an unquantized and an all-f32 pass, on {} positions.",
                        metrics::noiseFloor.format(floor->kl), floor->positions);
 }
 
@@ -87,9 +87,8 @@ std::string legend(const Lanes& lanes, const RunStart& start) {
     for (const LaneSummary& lane : lanes) {
         if (const std::string warning = warningText(lane, start); !warning.empty()) text += paragraph(warning);
         // Every other lane is measured against it, and has failed with it.
-        if (lane.lane == 0 && lane.standing == Standing::Failed) {
-            return text + paragraph("That is the reference. Try --compute f32 --reference fp32.");
-        }
+        if (lane.lane == 0 && lane.standing == Standing::Failed)
+            return text + paragraph(failedReferenceText(lane.name));
     }
     return text;
 }
@@ -105,14 +104,15 @@ std::string qualityText(const RunResults& results, const RunStart& start, const 
            legend(lanes, start);
 }
 
-std::string faultsText(const Lanes& lanes) {
+std::string faultsText(const RunResults& results, const Lanes& lanes) {
     std::vector<TableRow> rows{{"Format", "Values stored"}};
     for (const Fault& fault : faults()) rows.front().push_back(label(fault));
     for (const LaneSummary& lane : lanes) {
         rows.push_back({lane.name, countText(countOf(lane.pooled, &SideStats::values))});
         for (const Fault& fault : faults()) rows.back().push_back(faultText(fault, lane.pooled));
     }
-    return tableOfNames(0, "<>>>>", rows);
+    const std::string zeros = zeroHeadsText(results);
+    return tableOfNames(0, "<>>>>", rows) + (zeros.empty() ? "" : '\n' + paragraph(zeros));
 }
 
 std::string traitsOf(const RunStart& start, const Lanes& lanes) {
@@ -171,8 +171,8 @@ TableRow benchRow(const BenchRow& row) {
 std::string textReport(const RunResults& results) {
     const RunStart& start = results.start.value();
     const Lanes lanes = inRankOrder(summarize(results));
-    return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' + faultsText(lanes) +
-           '\n' + costText(start, lanes) + traitsOf(start, lanes);
+    return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' +
+           faultsText(results, lanes) + '\n' + costText(start, lanes) + traitsOf(start, lanes);
 }
 
 std::string textReport(const BenchResults& results) {

@@ -1,15 +1,11 @@
 #include "engine/support/files.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdio>
-#include <memory>
-#include <set>
 #include <system_error>
 
 #include "engine/support/input_error.h"
@@ -20,17 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct CloseFile {
-    void operator()(std::FILE* file) const noexcept { static_cast<void>(std::fclose(file)); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
-
 [[noreturn]] void refuseReading(const fs::path& path) {
     throw InputError("Cannot read {}: {}. Check the path.", path.string(), lastSystemError());
-}
-
-[[noreturn]] void refuseWriting(const fs::path& path) {
-    throw InputError("Cannot write {}: {}. Choose another path.", path.string(), lastSystemError());
 }
 
 File openForReading(const fs::path& path) {
@@ -40,16 +27,39 @@ File openForReading(const fs::path& path) {
     return file;
 }
 
-// Pipes and devices such as /dev/stdout are written in place: a rename would replace them.
-bool isStream(const fs::path& path) {
-    std::error_code unreadable;
-    return fs::is_other(path, unreadable);
+// Without its byte order mark, UTF-16 is mostly valid UTF-8. It has a NUL in each space and Latin letter, whereas a
+// text may hold a stray one.
+void refuseWideText(std::string_view text, const fs::path& path) {
+    constexpr size_t strayNuls = 3;
+    constexpr size_t bytesPerStrayNul = 64;
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+        throw InputError("{} is UTF-16, not UTF-8. Save it as UTF-8.", path.string());
+    }
+    const size_t nuls = std::ranges::count(text, '\0');
+    if (nuls <= std::max(strayNuls, text.size() / bytesPerStrayNul)) return;
+    throw InputError("{} holds {} NUL bytes, so it is UTF-16, binary or half written. {}", path.string(), nuls,
+                     adviceToReplace(path, "Save it as UTF-8, or get it again."));
 }
 
 }  // namespace
 
 std::string lastSystemError() {
     return std::generic_category().message(errno);
+}
+
+fs::path hubBlobOf(const fs::path& path) {
+    std::error_code absent;
+    const fs::path file = fs::canonical(path, absent);
+    const fs::path folder = file.parent_path();
+    const bool isBlob =
+        folder.filename() == "blobs" && folder.parent_path().filename().string().starts_with("models--");
+    return isBlob ? file : fs::path();
+}
+
+std::string adviceToReplace(const fs::path& path, std::string_view otherwise) {
+    const fs::path blob = hubBlobOf(path);
+    if (blob.empty()) return std::string(otherwise);
+    return fmt::format("Delete {} and run again with the model's hub name, which downloads it anew.", blob.string());
 }
 
 MappedFile::MappedFile(const fs::path& path) {
@@ -81,53 +91,10 @@ std::string readTextFile(const fs::path& path, size_t limitBytes) {
         }
     }
     if (std::ferror(file.get()) != 0) refuseReading(path);
+    refuseWideText(text, path);
     constexpr std::string_view byteOrderMark = "\xEF\xBB\xBF";
     if (text.starts_with(byteOrderMark)) text.erase(0, byteOrderMark.size());
     return text;
-}
-
-void writeFile(const fs::path& path, std::string_view contents) {
-    requireWritable(path);
-    const bool inPlace = isStream(path);
-    const fs::path target = inPlace ? path : fs::weakly_canonical(path);
-    const fs::path draft = inPlace ? path : target.parent_path() / fmt::format(".kvscope-{}.tmp", gettid());
-    const File file(std::fopen(draft.c_str(), "wbe"));
-    if (!file) refuseWriting(path);
-    std::error_code absent;
-    const fs::file_status earlier = fs::status(target, absent);
-    if (fs::is_regular_file(earlier)) fs::permissions(draft, earlier.permissions());
-
-    const bool written = std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
-                         std::fflush(file.get()) == 0 &&
-                         (inPlace || (fsync(fileno(file.get())) == 0 && rename(draft.c_str(), target.c_str()) == 0));
-    if (written) return;
-    const std::string reason = lastSystemError();
-    if (!inPlace) unlink(draft.c_str());
-    throw std::runtime_error(fmt::format("Cannot write {}: {}.", path.string(), reason));
-}
-
-void requireWritable(const fs::path& path) {
-    if (isStream(path)) return;
-    std::error_code unreadable;
-    if (path.empty() || fs::is_directory(path, unreadable)) {
-        throw InputError("Cannot write to the folder '{}'. Name a file.", path.string());
-    }
-    if (access(path.c_str(), W_OK) != 0 && errno != ENOENT) refuseWriting(path);
-    if (access((fs::absolute(path).parent_path() / ".").c_str(), W_OK) != 0) refuseWriting(path);
-}
-
-void requireOutputs(std::initializer_list<fs::path> outputs, std::initializer_list<fs::path> inputs) {
-    std::set<fs::path> taken;
-    std::error_code unreadable;
-    for (const fs::path& input : inputs) taken.insert(fs::weakly_canonical(input, unreadable));
-    for (const fs::path& output : outputs) {
-        if (output.empty() || isStream(output)) continue;
-        requireWritable(output);
-        if (!taken.insert(fs::weakly_canonical(fs::absolute(output))).second) {
-            throw InputError("{} is named twice, and writing it would lose what it holds. Choose another path.",
-                             output.string());
-        }
-    }
 }
 
 }  // namespace kvscope

@@ -36,8 +36,8 @@ nlohmann::json parseJson(std::string_view text, std::string_view source) {
         return nlohmann::json::parse(text);
     } catch (const nlohmann::json::exception& error) {
         const std::string_view reason = error.what();
-        throw InputError("{} is not valid JSON ({:.200}). Repair it or get it again.", source,
-                         reason.substr(reason.find("] ") + 2));
+        throw InputError("{} is not valid JSON ({:.200}). {}", source, reason.substr(reason.find("] ") + 2),
+                         adviceToReplace(source, "Repair it or get it again."));
     }
 }
 

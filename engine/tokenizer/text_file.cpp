@@ -11,9 +11,6 @@ namespace kvscope {
 std::string readUserText(const std::filesystem::path& path) {
     constexpr size_t largestTextBytes = size_t{256} << 20;
     std::string text = readTextFile(path, largestTextBytes);
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-        throw InputError("{} is UTF-16, not UTF-8. Save it as UTF-8.", path.string());
-    }
     requireUtf8(text, path.string());
     size_t kept = 0;
     for (size_t i = 0; i < text.size(); ++i) {

@@ -1,7 +1,10 @@
 """Bad input gets one message that names the cause, exit status 2, and leaves earlier outputs as they were."""
 
 import json
+import resource
 import shutil
+import signal
+import subprocess
 
 import pytest
 import torch
@@ -11,6 +14,7 @@ from small_models import REMOVED, VOCABULARY, edit_json, save_byte_tokenizer, sa
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 269060552\n"
 INDEX = "model.safetensors.index.json"
+SOUND = ["compare", "--model=model", "--tokens=tokens.json", "--ctx=32", "--format=q8_0", "--device=cpu"]
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +74,19 @@ def test_files_saved_on_windows_give_the_same_figures(cli, work):
     assert figures() == clean
 
 
+def zero_fill(path, share):
+    """As a download that set the file's size first and broke off."""
+    contents = path.read_bytes()
+    path.write_bytes(contents[: int(len(contents) * (1 - share))].ljust(len(contents), b"\0"))
+
+
 SPOILERS = {
     "missing": lambda path: path.unlink(),
     "empty": lambda path: path.write_bytes(b""),
     "cut": lambda path: path.write_bytes(path.read_bytes()[:-9]),
     "cut early": lambda path: path.write_bytes(path.read_bytes()[:20]),
+    "zero-filled": lambda path: zero_fill(path, 0.5),
+    "utf-16": lambda path: path.write_bytes('{"a": [1, 2]}'.encode("utf-16-le")),
     "web page": lambda path: path.write_text("<!doctype html><title>Not found</title>"),
     "lfs": lambda path: path.write_text(LFS_POINTER),
 }
@@ -159,11 +171,101 @@ def test_tensor(refused, work, name, tensor, word):
         ({"ctx": 10**9}, ["memory", "--ctx"]),
         ({"json": "absent/out.json"}, ["absent/out.json"]),
         ({"out": "absent/out.kvs"}, ["absent/out.kvs"]),
+        ({"out": "/proc/out.kvs"}, ["/proc/out.kvs"]),
+        ({"json": "/dev/fd/99"}, ["/dev/fd/99"]),
+        ({"json": "-", "out": "/dev/stdout"}, ["twice"]),
     ],
     ids=lambda value: ",".join(map(str, value.values())) if isinstance(value, dict) else "",
 )
 def test_option(refused, changes, words):
     refused(*words, **changes)
+
+
+def test_a_gap_of_zeros_gets_a_warning(cli, work):
+    assert "zeros" not in cli(*SOUND, cwd=work).stdout
+    tensors = load_file(work / "model/model.safetensors")
+    tensors["model.layers.1.mlp.up_proj.weight"] = torch.zeros(168, 128)
+    save_file(tensors, work / "changed")
+    (work / "changed").replace(work / "model/model.safetensors")
+    assert "zeros, first in model.layers.1.mlp.up_proj.weight" in " ".join(cli(*SOUND, cwd=work).stdout.split())
+
+
+def test_a_cut_file_in_the_hub_cache_says_what_to_delete(refused, work):
+    blob = work / "models--some--name/blobs/0123"
+    blob.parent.mkdir(parents=True)
+    blob.write_bytes((work / "model/model.safetensors").read_bytes()[:-9])
+    (work / "model/model.safetensors").unlink()
+    (work / "model/model.safetensors").symlink_to(blob)
+    refused("cut short", f"Delete {blob.resolve()} ")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text(refused, work, encoding):
+    (work / "text.txt").write_text((work / "text.txt").read_text(), encoding)
+    refused("text.txt", "UTF-16", tokens=None, text="text.txt")
+
+
+@pytest.mark.parametrize("option", ["out", "json"])
+@pytest.mark.parametrize(
+    "name",
+    ["model/model.safetensors", "model/tokenizer.json", f"sharded/{INDEX}", "linked", "tokens.json", "plan.json"],
+)
+def test_an_output_may_not_be_an_input(refused, work, option, name):
+    (work / "plan.json").write_text('{"format": "q8_0"}')
+    (work / "model/config.json").rename(work / "linked")
+    (work / "model/config.json").symlink_to("../linked")
+    before = (work / name).read_bytes()
+    refused(name, "another path", format="plan.json", **{option: name})
+    assert (work / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [f"compare --{name}" for name in ("text", "tokens", "out", "json", "model", "format", "reference")]
+    + [f"{name} --json" for name in ("bench", "formats", "capacity")],
+)
+def test_empty_value(cli, command):
+    assert "empty" in cli(*command.split(), "", status=2, env={"HF_HUB_OFFLINE": 1}).stderr
+
+
+def test_a_failed_write_costs_no_other_result(cli, work):
+    done = cli(*SOUND, "--out=/dev/full", "--json=out.json", status=1, cwd=work)
+    assert "q8_0" in done.stdout
+    assert "/dev/full" in done.stderr
+    assert not json.loads((work / "out.json").read_text())["partial"]
+    assert "q8_0" in cli(*SOUND, "--out=out.kvs", "--json=/dev/full", status=1, cwd=work).stdout
+    assert (work / "out.kvs").stat().st_size > 0
+
+
+def test_a_full_disk_leaves_the_earlier_run(executable, work):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (work / "out.kvs").write_text("earlier")
+    files = set(work.iterdir())
+    command = [executable, *SOUND, "--out=out.kvs"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=work, preexec_fn=limit_files, check=False)
+    assert (done.returncode, "q8_0" in done.stdout, "out.kvs" in done.stderr) == (1, True, True)
+    assert (work / "out.kvs").read_text() == "earlier"
+    assert set(work.iterdir()) == files
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout", "/dev/fd/1"])
+def test_json_on_standard_output_adds_to_a_log(executable, work, name):
+    (work / "log").write_text("earlier\n")
+    with (work / "log").open("a") as log:
+        command = [executable, *SOUND, "--json", name]
+        done = subprocess.run(command, stdout=log, stderr=subprocess.PIPE, text=True, cwd=work, check=True)
+    first, rest = (work / "log").read_text().split("\n", 1)
+    assert (first, json.loads(rest)["reference"]) == ("earlier", "bf16")
+    assert "Rank" in done.stderr
+
+
+def test_a_failed_reference_is_a_failure(cli, work):
+    done = cli(*SOUND, "--reference=fp8_e4m3+overflow+scale=0.0001", status=1, cwd=work)
+    assert "make bf16 the reference" in done.stderr
+    assert "--compute f32" not in done.stdout
 
 
 @pytest.mark.parametrize("token", [VOCABULARY, -1, 2**32, 1.5, "7"])

@@ -16,8 +16,8 @@ constexpr int tinyKvHeads = 2;
 constexpr int tinyHeadDim = 32;
 constexpr int tinyVocabulary = 200;
 
-// A Llama with seeded random weights and no tokenizer.
-inline void writeTinyModel(const std::filesystem::path& folder) {
+// A Llama with seeded random weights and no tokenizer. `factors` multiply the tensors that they name.
+inline void writeTinyModel(const std::filesystem::path& folder, const std::map<std::string, float>& factors = {}) {
     constexpr int64_t queryHeads = 4;
     constexpr int64_t hidden = queryHeads * tinyHeadDim;
     constexpr int64_t kvWidth = int64_t{tinyKvHeads} * tinyHeadDim;
@@ -36,7 +36,8 @@ inline void writeTinyModel(const std::filesystem::path& folder) {
     const auto add = [&](const std::string& name, const std::vector<int64_t>& shape) {
         const bool isNorm = shape.size() == 1;
         auto& values = storage.emplace_back(isNorm ? shape[0] : shape[0] * shape[1]);
-        for (float& value : values) value = normal(random) + (isNorm ? 1.0F : 0.0F);
+        const float factor = factors.contains(name) ? factors.at(name) : 1;
+        for (float& value : values) value = factor * (normal(random) + (isNorm ? 1.0F : 0.0F));
         tensors["model." + name + ".weight"] = {"F32", shape, std::as_bytes(std::span(values))};
     };
     add("embed_tokens", {tinyVocabulary, hidden});

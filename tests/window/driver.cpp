@@ -6,11 +6,11 @@
 #include <QJsonDocument>
 #include <QLabel>
 #include <QLineEdit>
-#include <QListWidget>
 #include <QProcess>
 #include <QSettings>
 #include <QTabBar>
 #include <QToolBar>
+#include <QTreeWidget>
 
 #include "tests/unit/tiny_model.h"
 
@@ -113,8 +113,8 @@ void Driver::choose(const QString& comboBox, const QString& option) {
 }
 
 void Driver::toggleFormat(const QString& name) {
-    auto& list = find<QListWidget>("formats");
-    const QListWidgetItem* item = list.findItems(name, Qt::MatchExactly).value(0);
+    auto& list = find<QTreeWidget>("formats");
+    const QTreeWidgetItem* item = list.findItems(name, Qt::MatchExactly | Qt::MatchRecursive).value(0);
     list.scrollToItem(item);
     QTest::mouseClick(list.viewport(), Qt::LeftButton, {}, list.visualItemRect(item).center());
     QTest::keyClick(&list, Qt::Key_Space);

@@ -206,7 +206,7 @@ private slots:
             QVERIFY(QFile::resize(m_shop.path("cut.kvs"), size));
             Driver user(opening("cut.kvs"));
             open(user, "Overview");
-            for (const QString view : {"Scales", "Error", "Memory", "Kernels"}) user.showView(view);
+            for (const QString view : {"Scales", "Error", "Faults", "Memory", "Kernels"}) user.showView(view);
             QVERIFY(user.banner().contains("did not reach its end"));
             QVERIFY(QFile::remove(m_shop.path("cut.kvs")));
         }

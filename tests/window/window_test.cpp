@@ -49,7 +49,7 @@ private slots:
         for (const QString name : {"fp8_e4m3", "int8_per_token_head", "q5_0", "q4_1"}) user.toggleFormat(name);
         user.choose("formatK", "fp16");
         user.choose("formatV", "q5_1");
-        QTest::mouseClick(&user.find<QWidget>("addMix"), Qt::LeftButton);
+        QTest::mouseClick(&user.find<QWidget>("addFormat"), Qt::LeftButton);
         user.shortcut("Ctrl+R");
         QCOMPARE(user.settled(), ExitDone);
 
@@ -158,7 +158,7 @@ private slots:
 
     void reopensWhatItSaved() {
         QFETCH(const bool, withText);
-        const QString name = m_shop.path(QString("é ") + QTest::currentDataTag());
+        const QString name = m_shop.path(QString("é v1.2 ") + QTest::currentDataTag());
         Driver author(m_shop.launch(2));
         runToTheEnd(author);
         author.shortcut("Ctrl+S");
@@ -225,12 +225,25 @@ private slots:
         QCOMPARE(contentsOf(m_shop.path("first.json")), json);
     }
 
+    void aRunThatScoredNothingLeavesAnEarlierFile() {
+        Launch launch = m_shop.launch(1);
+        launch.runAtOnce = true;
+        launch.runPath = m_shop.path("earlier.kvs").toStdString();
+        writeFile(launch.runPath, "earlier");
+        // Its output breaks off after the run's start.
+        Driver user(launch, m_shop.script("cut", "'" KVSCOPE_CLI "' \"$@\" | head -c 1500"));
+        QCOMPARE(user.settled(), ExitFailed);
+        QCOMPARE(user.cell("q4_0", "Standing"), "not scored");
+        QCOMPARE(contentsOf(m_shop.path("earlier.kvs")), "earlier");
+        QVERIFY(user.window().isWindowModified());
+    }
+
     void screenshotsEveryViewAndExitsLikeTheCli() {
         const QStringList shoot{"--screenshot", m_shop.path("shots/new")};
         QCOMPARE(runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot).status, ExitDone);
         const QDir folder(shoot[1]);
-        QCOMPARE(folder.entryList(QDir::Files),
-                 (QStringList{"error.png", "kernels.png", "memory.png", "overview.png", "scales.png", "window.png"}));
+        QCOMPARE(folder.entryList(QDir::Files), (QStringList{"error.png", "faults.png", "kernels.png", "memory.png",
+                                                             "overview.png", "scales.png", "window.png"}));
         const QImage error(folder.filePath("error.png"));
         QVERIFY(error.width() > 800 && error != QImage(folder.filePath("scales.png")));
 
@@ -240,6 +253,10 @@ private slots:
         QVERIFY2(refused.errors.contains("q8_0"), qPrintable(refused.errors));
         QCOMPARE(runProgram(KVSCOPE_WINDOW, shoot + QStringList{m_shop.path("absent.kvs")}).status, ExitBadInput);
         QCOMPARE(runProgram(KVSCOPE_WINDOW, {"some.kvs", "--ctx", "64"}).status, ExitBadInput);
+        for (const QString& path : {QString(), m_shop.model() + "/config.json"}) {
+            QCOMPARE(runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot + QStringList{"--json", path}).status,
+                     ExitBadInput);
+        }
         QCOMPARE(QImage(folder.filePath("error.png")), error);
     }
 };

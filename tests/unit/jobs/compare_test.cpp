@@ -95,6 +95,51 @@ private Q_SLOTS:
         QCOMPARE(m_results.memory[3].back().tokens, ctx);
     }
 
+    void aQuantizedReferenceDoesNotRaiseTheNoiseFloor() {
+        CompareRequest request = m_request;
+        request.reference = "q4_0";
+        const RunResults results = run(request);
+        QVERIFY(results.noiseFloor.value().kl <= m_results.noiseFloor.value().kl);
+        QCOMPARE(summarize(results)[2].standing, Standing::Ranked);
+        QVERIFY(results.start.value().notes.back().starts_with("The reference is itself quantized"));
+    }
+
+    void aFailedReferenceEndsTheRun_data() {
+        QTest::addColumn<QString>("reference");
+        QTest::addColumn<float>("factor");
+        QTest::addColumn<QString>("advice");
+        QTest::newRow("overflow") << "fp16" << 1e6F << "make bf16 the reference";
+        QTest::newRow("weights") << "bf16" << NAN << "get the checkpoint again";
+    }
+
+    void aFailedReferenceEndsTheRun() {
+        QFETCH(const QString, reference);
+        QFETCH(const float, factor);
+        QFETCH(const QString, advice);
+        CompareRequest request = m_request;
+        request.model = m_room.filePath("spoiled").toStdString();
+        request.reference = reference.toStdString();
+        writeTinyModel(request.model, {{"layers.1.self_attn.v_proj", factor}});
+        const RunResults results = run(request);
+        QCOMPARE(results.end.value().outcome, Outcome::Failed);
+        QVERIFY(QString::fromStdString(results.end.value().message).contains(advice));
+        QCOMPARE(results.scores.size(), 1U);
+        QCOMPARE(summarize(results).front().firstNonFinite.value().layer, 1);
+    }
+
+    void aLaneOfNanLeavesTheOthersAsTheyWere() {
+        CompareRequest request = m_request;
+        request.formats[1] = "fp8_e4m3+overflow+scale=0.001";
+        const RunResults results = run(request);
+        const std::vector<LaneSummary> lanes = summarize(results);
+        QCOMPARE(lanes[2].standing, Standing::Failed);
+        for (const int lane : {0, 1, 3, 4}) {
+            QCOMPARE(results.scores.back().lanes[lane].kl, m_results.scores.back().lanes[lane].kl);
+            QCOMPARE(lanes[lane].pooled.attentionError.noise, summarize(m_results)[lane].pooled.attentionError.noise);
+            QVERIFY(!lanes[lane].firstNonFinite);
+        }
+    }
+
     void keepsWhatItHasWhenStopped() {
         const RunResults stopped = run(m_request, 3);
         QCOMPARE(stopped.end.value().outcome, Outcome::Stopped);

@@ -3,6 +3,8 @@
 #include <rapidcheck.h>
 #include <zstd.h>
 
+#include <unistd.h>
+
 #include <QTemporaryDir>
 #include <QTest>
 
@@ -59,7 +61,12 @@ class RecordStreamTest : public QObject {
     const std::filesystem::path m_path = m_folder.filePath("my rün.kvs").toStdString();
     const std::string m_stream = streamOf(sample::records());
 
-    std::string fileBytes() const { return readTextFile(m_path, 1 << 30); }
+    static std::string bytesOf(const std::filesystem::path& path) {
+        const MappedFile file(path);
+        return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
+    }
+
+    std::string fileBytes() const { return bytesOf(m_path); }
 
     RunResults open(const std::string& bytes) const {
         std::ofstream(m_path, std::ios::binary) << bytes;
@@ -74,7 +81,7 @@ private slots:
     }
 
     void readsAStoredRunOfVersion1() {
-        const std::string stored = readTextFile(QFINDTESTDATA("version1.kvs").toStdString(), 1 << 20);
+        const std::string stored = bytesOf(QFINDTESTDATA("version1.kvs").toStdString());
         QCOMPARE(streamOf(recordsIn(stored)), m_stream);
     }
 
@@ -197,10 +204,26 @@ private slots:
         QCOMPARE(lane.kl, (std::vector{0.25F, 0.5F, 1.5F}));
     }
 
+    void anEarlierFileStaysUntilARunWithScoresEnds() {
+        const std::filesystem::path folder = m_path + ".folder";
+        std::filesystem::create_directory(folder);
+        for (const bool scored : {false, true}) {
+            writeFile(folder / "run.kvs", "earlier");
+            const std::vector<Record> records = scored ? sample::records() : std::vector<Record>{sample::start()};
+            GrowingRunFile file(folder / "run.kvs");
+            for (const Record& record : records) file.append(record);
+            QCOMPARE(bytesOf(folder / "run.kvs"), "earlier");
+            QCOMPARE(openRun(folder / fmt::format("run.partial-{}.kvs", getpid())).scores.empty(), !scored);
+            QCOMPARE(file.finish(sample::resultsOf(records)), scored);
+            QCOMPARE(bytesOf(folder / "run.kvs") == "earlier", !scored);
+            QCOMPARE(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
+        }
+    }
+
     void aGrowingFileWaitsForTheStartAndIsAlwaysWhole() {
-        writeFile(m_path, "earlier");
+        std::filesystem::remove(m_path);
         GrowingRunFile(m_path).append(RunEnd{Outcome::Refused, "No such model."});
-        QCOMPARE(fileBytes(), "earlier");
+        QVERIFY(!std::filesystem::exists(m_path));
 
         GrowingRunFile file(m_path);
         std::vector<Record> kept;
@@ -211,10 +234,11 @@ private slots:
         }
     }
 
-    void aFullDiskIsReportedOnce() {
+    void aFullDiskIsReportedAtTheEnd() {
         GrowingRunFile file("/dev/full");
-        QVERIFY_THROWS_EXCEPTION(std::runtime_error, file.append(sample::start()));
-        QVERIFY_THROWS_NO_EXCEPTION(file.append(RunEnd{Outcome::Failed, "The disk is full."}));
+        for (const Record& record : sample::records()) file.append(record);
+        QVERIFY(!file.whole());
+        QVERIFY_THROWS_EXCEPTION(std::runtime_error, file.finish(sample::resultsOf(sample::records())));
     }
 };
 

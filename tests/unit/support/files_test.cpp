@@ -1,5 +1,6 @@
 #include "engine/support/files.h"
 
+#include <QRegularExpression>
 #include <QTemporaryDir>
 #include <QTest>
 
@@ -38,6 +39,22 @@ private Q_SLOTS:
         QVERIFY(refusalOf([&] { requireOutputs({m_folder}, {}); }).contains("folder"));
         QVERIFY(refusalOf([&] { requireOutputs({m_folder / "absent" / "out"}, {}); }).contains("No such file"));
         QVERIFY(!fs::exists(out));
+    }
+
+    void writesThroughALinkWhoseTargetIsYetToBeMade() {
+        fs::create_symlink("new", m_folder / "link");
+        writeFile(m_folder / "link", "words");
+        QCOMPARE(readTextFile(m_folder / "new", 100), "words");
+    }
+
+    void namesTheBlobBehindADamagedFileOfTheHubCache() {
+        const fs::path blob = m_folder / "models--a--b" / "blobs" / "0123";
+        fs::create_directories(blob.parent_path());
+        writeFile(blob, "[1,");
+        fs::create_symlink(blob, m_folder / "link");
+        QVERIFY(
+            refusalOf([&] { readJsonFile(m_folder / "link"); }).contains(QRegularExpression("Delete .*blobs/0123 ")));
+        QVERIFY(refusalOf([&] { requireOutputs({blob}, {}); }).contains("file of a model"));
     }
 
     void readsJsonAsEditorsSaveIt() {
