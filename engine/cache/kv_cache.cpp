@@ -37,7 +37,7 @@ Sequence KvCache::fork(Sequence parent) {
     m_sequences[child] = state;
     if (!m_plan.shape.paging.unpaged) return child;
     try {
-        m_codes.claim(std::array{PagedCache::Claim{child, {0, m_codes.length(child)}}});
+        claim(m_codes, std::array{PagedCache::Claim{child, {0, m_codes.length(child)}}});
     } catch (const CacheFull&) {
         release(child);
         throw;
@@ -89,7 +89,7 @@ void KvCache::trim(Sequence sequence, int length) {
                 raw.tokens.begin = std::min(raw.tokens.begin, uncoded(layer, side).begin);
         }
     }
-    m_raw.claim({&raw, 1});
+    claim(m_raw, {&raw, 1});
 
     int codesInUse = 0;
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
@@ -120,7 +120,7 @@ void KvCache::reset(std::span<const GivenScales> scales) {
 void KvCache::storeAsPrefix(Sequence sequence, CacheObserver& observer) {
     const int end = length(sequence);
     const std::array pieces{Piece{.tokens = {end, end}, .callBegin = end, .storesPrefix = true}};
-    m_codes.claim(std::array{codesWrittenBy(sequence, pieces)});
+    claim(m_codes, std::array{codesWrittenBy(sequence, pieces)});
     for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
         const Held held = heldIn(layer, sequence);
         for (const Epoch& epoch : scheduleLayer(m_plan.shape.layers[layer].format, pieces, *held.coded, {}).epochs) {
@@ -130,6 +130,13 @@ void KvCache::storeAsPrefix(Sequence sequence, CacheObserver& observer) {
     dropSpentRawPages(sequence);
 }
 
+int KvCache::codedTokens(Sequence sequence) const {
+    int most = 0;
+    for (const CodedSides& sides : m_sequences.at(sequence).layers)
+        most = std::max({most, sides[Keys].tokens, sides[Values].tokens});
+    return most;
+}
+
 size_t KvCache::bytesHeldBy(std::span<const Sequence> sequences) const {
     return m_codes.bytesHeldBy(sequences) + m_raw.bytesHeldBy(sequences);
 }
@@ -137,7 +144,7 @@ size_t KvCache::bytesHeldBy(std::span<const Sequence> sequences) const {
 PoolUse KvCache::use() const {
     PoolUse use = m_codes.use();
     use.scaleBytes += static_cast<int64_t>(m_plan.shape.sharedScaleBytes());
-    use.residualBytes = static_cast<int64_t>(m_raw.pageBytes()) * m_plan.rawPages - m_raw.use().freeBytes;
+    use.residualBytes = static_cast<int64_t>(m_raw.pageBytes() * m_plan.rawPages - m_raw.freeBytes());
     for (const auto& [sequence, state] : m_sequences) use.tokens += state.length - m_codes.length(sequence);
     return use;
 }
@@ -160,8 +167,8 @@ KvCache::Step KvCache::planStep(std::span<const Feed> feeds) const {
 
 void KvCache::beginStep(std::span<const Feed> feeds) {
     Step step = planStep(feeds);
-    m_codes.claim(step.codes);
-    m_raw.claim(step.raw);
+    claim(m_codes, step.codes);
+    claim(m_raw, step.raw);
     m_step = std::move(step.feeds);
     for (const Stepping& each : m_step) m_sequences.at(each.sequence).length = each.tokens.end;
 }
@@ -229,6 +236,11 @@ PagedCache::Claim KvCache::codesWrittenBy(Sequence sequence, std::span<const Pie
         }
     }
     return {sequence, all};
+}
+
+void KvCache::claim(PagedCache& pool, std::span<const PagedCache::Claim> claims) {
+    pool.claim(claims);
+    m_peakBytes = std::max(m_peakBytes, m_plan.bytes() - m_codes.freeBytes() - m_raw.freeBytes());
 }
 
 void KvCache::dropSpentRawPages(Sequence sequence) {

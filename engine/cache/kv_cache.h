@@ -44,9 +44,13 @@ public:
     void storeAsPrefix(Sequence sequence, CacheObserver& observer);
 
     int length(Sequence sequence) const { return m_sequences.at(sequence).length; }
+    // The most that any layer holds as codes.
+    int codedTokens(Sequence sequence) const;
     // Of the pages that these sequences hold, each counted once.
     size_t bytesHeldBy(std::span<const Sequence> sequences) const;
     PoolUse use() const;
+    // The most of plan().bytes() that were ever in use at once.
+    size_t peakBytes() const { return m_peakBytes; }
 
     void requireRoomFor(std::span<const Feed> feeds) const { planStep(feeds); }
     // A step is beginStep, with at most one feed a sequence, then runLayer for every layer, then endStep.
@@ -87,6 +91,7 @@ private:
     Step planStep(std::span<const Feed> feeds) const;
     Held heldIn(int layer, Sequence sequence) { return {sequence, &m_sequences.at(sequence).layers[layer]}; }
     PagedCache::Claim codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const;
+    void claim(PagedCache& pool, std::span<const PagedCache::Claim> claims);
     void dropSpentRawPages(Sequence sequence);
 
     Backend& m_backend;
@@ -97,6 +102,7 @@ private:
     std::deque<LayerStore> m_layers;
     std::map<Sequence, State> m_sequences;
     std::vector<Stepping> m_step;
+    size_t m_peakBytes = 0;
 };
 
 }  // namespace kvscope

@@ -143,7 +143,7 @@ PoolUse PagedCache::use() const {
     }
     PoolUse use = useOfTokens(m_layouts, std::accumulate(filled.begin(), filled.end(), int64_t{0}));
     const auto pageBytes = static_cast<int64_t>(m_pageBytes);
-    use.freeBytes = std::ssize(m_freePages) * pageBytes;
+    use.freeBytes = static_cast<int64_t>(freeBytes());
     use.unfilledBytes =
         std::ssize(m_references) * pageBytes - use.freeBytes - use.codeBytes - use.scaleBytes - use.paddingBytes;
     return use;

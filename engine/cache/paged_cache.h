@@ -57,6 +57,7 @@ public:
     const CacheView& layer(int index) const { return m_layers[index]; }
     int pageTokens() const { return m_pageTokens; }
     size_t pageBytes() const { return m_pageBytes; }
+    size_t freeBytes() const { return m_pageBytes * m_freePages.size(); }
     std::byte* tail() const { return m_pool.get() + m_pageBytes * m_references.size(); }
 
     Sequence open();

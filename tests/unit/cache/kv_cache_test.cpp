@@ -1,3 +1,4 @@
+#include "engine/cache/prefix_cache.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/unit/cache/cache_walk.h"
 
@@ -142,6 +143,60 @@ private Q_SLOTS:
                     QFAIL(qPrintable(QString("Trial %1: %2").arg(trial).arg(full.what())));
                 }
             }
+        }
+    }
+
+    // The last block is cut short, and the sequences differ in length.
+    void letsAQuerySeeTheCacheAndAllOfItsBlock() {
+        constexpr int rows = 20;
+        constexpr int block = 8;
+        for (const char* name : {"fp32", "diffulex:fp8_e4m3", "diffulex:fp8_e5m2-distinct"}) {
+            const CacheShape shape = shapeOf(name, Scalar::F32, 70).only(0);
+            CacheRig rig(*m_backend, planCache(shape, {2, 70, 70, 103}));
+            std::mt19937 random(1);
+            const std::array sequences{rig.cache.open(), rig.cache.open()};
+            rig.step(std::array{Feed{sequences[0], 70, 70}, Feed{sequences[1], 33, 33}},
+                     randomTokens(shape, 103, 1, random));
+            const Table given = randomTokens(shape, 2 * rows, 1, random).front().queries;
+            const TestRows queries(*m_backend, Scalar::F32, given);
+            const TestRows output(*m_backend, Scalar::F32, given.rows, given.columns);
+            rig.cache.attend(0, sequences, queries.view(), output.view(), block, rig);
+            const auto read = [&](Sequence sequence, Side side) { return rowsOf(rig.contents(0, sequence, side)); };
+            Table expected(given.rows, given.columns);
+            for (int row = 0; row < given.rows; ++row) {
+                const Sequence sequence = sequences[row / rows];
+                const int unseen = row % rows < 8 ? 12 : row % rows < 16 ? 4 : 0;
+                const int seen = rig.cache.length(sequence) - unseen;
+                const Row plain = plainAttention(rowOf(given, row), read(sequence, Keys), read(sequence, Values),
+                                                 {0, seen}, shape.layers[0].shape);
+                std::ranges::copy(plain, &expected.at(row, 0));
+            }
+            KV_VERIFY_BELOW(worstRowError(output.download(), expected), 2e-5);
+        }
+    }
+
+    // Prompts of two letters share starts of every length, and both the budget and the pool run out.
+    void leaksNoPageThroughAPrefixCache() {
+        for (const char* name : {"q4_0", "kivi:2bit", "vllm-mlx:4bit+start=25+min_prefix=4"}) {
+            CacheRig rig(*m_backend, planCache(shapeOf(name, Scalar::F32, 64), {3, 64, 64, 64}));
+            const size_t budget = rig.cache.plan().bytes() * 2 / 3;
+            PrefixCache prefixes(rig.cache, budget);
+            std::mt19937 random(1);
+            for (int request = 0; request < 200; ++request) {
+                std::vector<int32_t> prompt(1 + random() % 64);
+                for (int32_t& token : prompt) token = random() % 12 == 0 ? 1 : 0;
+                const auto length = static_cast<int>(prompt.size());
+                const Sequence sequence = prefixes.fetch(prompt);
+                const std::array feeds{Feed{sequence, length - rig.cache.length(sequence), length}};
+                prefixes.makingRoom([&] { rig.storeZeros(feeds); });
+                prefixes.store(sequence, prompt);
+                rig.cache.release(sequence);
+                const PoolUse use = rig.cache.use();
+                const size_t codePool = pageBytesOf(rig.shape().codeLayouts()) * rig.cache.plan().codePages;
+                QCOMPARE(codePool - use.freeBytes + use.residualBytes, prefixes.counts().bytes);
+                QVERIFY(prefixes.counts().bytes <= budget);
+            }
+            QVERIFY(prefixes.counts().hits > 0 && prefixes.counts().evictions > 0);
         }
     }
 
