@@ -113,7 +113,7 @@ void KvCache::reset(std::span<const GivenScales> scales) {
     m_step.clear();
     while (!m_sequences.empty()) release(m_sequences.rbegin()->first);
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
-        m_layers[layer].scales().reset(scales.empty() ? GivenScales{} : scales[layer]);
+        m_layers[layer].resetScales(scales.empty() ? GivenScales{} : scales[layer]);
     }
 }
 

@@ -56,9 +56,10 @@ private:
         for (const Side side : {Keys, Values}) {
             const Rows& given = m_rows.sides[side] = m_step.sides[side];
             if (!m_store.turns(side)) continue;
+            const Scalar type = m_format.sides[side].hadamard.roundsToModel ? given.type : Scalar::F32;
             const Rows turned =
-                m_store.workspace().rows(side == Keys ? Workspace::Use::TurnedKeys : Workspace::Use::TurnedValues,
-                                         given.type, given.count, given.width);
+                m_store.workspace().rows(side == Keys ? Workspace::Use::TurnedKeys : Workspace::Use::TurnedValues, type,
+                                         given.count, given.width);
             m_observer.begin(Phase::Store);
             m_store.turn(side, LayerStore::Turn::In, given, turned);
             m_observer.end(Phase::Store, {});

@@ -34,6 +34,14 @@ LayerStore::LayerStore(Backend& backend, Workspace& workspace, const CacheLayer&
     m_codes.headScales = m_scales.ofSides();
 }
 
+void LayerStore::resetScales(const GivenScales& given) {
+    m_scales.reset(given);
+    for (const Side side : {Keys, Values}) {
+        m_codes.layout.sides[side].quantizer.overflows =
+            m_layer.codes.sides[side].quantizer.overflows && !m_scales.clamps(side);
+    }
+}
+
 double LayerStore::bytesPerToken(Side side, bool raw) const {
     const PageLayout& layout = view(raw).layout;
     return static_cast<double>(layout.sides[side].endAt - layout.sides[side].codesAt) * layout.heads /
@@ -57,7 +65,7 @@ void LayerStore::turn(Side side, Turn how, Rows in, Rows out) const {
                     .rotation = rotation,
                     .inverse = how == Turn::Back,
                     .centre = side == Keys && how != Turn::Alongside ? m_scales.centre() : nullptr,
-                    .roundedTo = how == Turn::In ? m_modelType : Scalar::F32});
+                    .roundedTo = how == Turn::In && hadamard.roundsToModel ? m_modelType : Scalar::F32});
 }
 
 void LayerStore::storeAll(bool raw, TokenRows rows, std::span<const PagedCache::Claim> claims,

@@ -32,6 +32,8 @@ public:
     const SharedScales& scales() const { return m_scales; }
     const PagedCache& pool(bool raw) const { return raw ? m_rawPool : m_codePool; }
     const CacheView& view(bool raw) const { return raw ? m_raw : m_codes; }
+    // Forgets what came from tokens.
+    void resetScales(const GivenScales& given);
     double bytesPerToken(Side side, bool raw) const;
 
     // What takes K or V into the cache's channels, or Q or attention's output along with it.

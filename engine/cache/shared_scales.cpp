@@ -62,6 +62,11 @@ void SharedScales::reset(const GivenScales& given) {
     }
 }
 
+bool SharedScales::clamps(Side side) const {
+    return m_layer.format.sides[side].headScale.source == ScaleSource::CheckpointTgi &&
+           m_scales[static_cast<size_t>(side) * m_layer.shape.kvHeads] != 1;
+}
+
 void SharedScales::centreOn(Rows keys) {
     if (m_centreOnDevice == nullptr || m_centred) return;
     m_backend.averageColumns(keys.slice(0, std::min(keys.count, centredTokens)), m_centreOnDevice);

@@ -21,6 +21,9 @@ public:
     const float* ofQueries() const { return m_queriesOnDevice; }
     const float* centre() const { return m_centreOnDevice; }
 
+    // As TGI does with a scale other than 1, whatever the quantizer says.
+    bool clamps(Side side) const;
+
     // These two take the first rows that they are shown, and pass over later ones.
     void centreOn(Rows keys);
     void fitQueries(Rows queries);

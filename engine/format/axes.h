@@ -58,6 +58,7 @@ struct Hadamard {
     int size = 1;          // 1 for none
     int headMultiple = 1;  // it is left out for a head size that this does not divide
     bool normalized = true;
+    bool roundsToModel = true;                            // or else the codes are made from f32
     std::array<uint32_t, largestHeadDim / 32> negated{};  // channels whose sign flips first, a bit each
 
     bool operator==(const Hadamard&) const = default;

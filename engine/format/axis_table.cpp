@@ -117,6 +117,7 @@ void addSideAxes(std::vector<Axis>& table) {
     add("rotate_if", whole(&Hadamard::headMultiple, 1, largestHeadDim), "Rotate only if this divides the head size.",
         rotated);
     add("normalize", flag(&Hadamard::normalized), "The rotation keeps lengths.", rotated);
+    add("round_rotated", flag(&Hadamard::roundsToModel), "Round the rotated values to the model's type.", rotated);
     add("signs", signs(), "Channels that are negated before it, four to a digit, lowest bit first.", rotated);
     add("seed", signSeed(), "Draws those signs as torch.bernoulli does from this seed.", rotated);
     add("centre", flag(&SideFormat::centred), "Subtract the channel means of the first tokens from K.", ofKeys);

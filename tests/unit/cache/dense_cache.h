@@ -128,7 +128,7 @@ private:
     Row turned(Side side, Row row) const {
         for (size_t at = 0; side == Keys && at < m_centre.size(); ++at) row[at] -= m_centre[at];
         rotateRow(row, m_format.sides[side].hadamard, m_shape.headDim, 1, false);
-        return rounded(std::move(row));
+        return m_format.sides[side].hadamard.roundsToModel ? rounded(std::move(row)) : row;
     }
 
     Row turnedBack(Side side, Row row) const {
