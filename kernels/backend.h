@@ -8,6 +8,7 @@
 
 #include "kernels/row_maps.h"
 #include "kernels/tallies.h"
+#include "kernels/timeline.h"
 
 namespace kvscope {
 
@@ -42,7 +43,7 @@ struct RotateCall {
 };
 
 // K and V of some tokens, each [tokens, heads * headDim] and of one type, and the slot of each token. A side with no
-// rows is passed over, and what the cache holds of it stays.
+// rows is passed over, and what the cache holds of it stays. Rows start at multiples of 16 bytes, as queries do.
 struct TokenRows {
     Rows sides[sideCount];
     const int32_t* slots = nullptr;
@@ -65,7 +66,9 @@ struct AttentionCall {
     const int32_t* lastVisible = nullptr;
     const int32_t* blockTables = nullptr;  // [sequences][tableStride]
     int tableStride = 0;
-    int mostVisible = 0;  // no row sees more tokens; it only guides how the work is shared out
+    // These two only guide how the work is shared out.
+    int mostVisible = 0;  // no row sees more tokens
+    int meanVisible = 0;  // over the sequences, of their last rows; 0 if they are all alike
     // If set, it gets log2 of each softmax's denominator, [rows][queryHeads]; minus infinity where a row sees nothing.
     float* logWeights = nullptr;
 };
@@ -115,7 +118,7 @@ public:
 
     // Quantizes into the cache.
     virtual void store(const CacheView& cache, const TokenRows& tokens) = 0;
-    // Dequantizes out of the cache, into F32 rows.
+    // Dequantizes out of the cache.
     virtual void gather(const CacheView& cache, const TokenRows& tokens) = 0;
     virtual void attend(const AttentionCall& call) = 0;
     // Attention over the tokens of both parts goes to `out`, which may be `sum.output`, and to `sum.logWeights`.
@@ -146,8 +149,13 @@ public:
     // The kernels of the calls between these two make one timed section.
     virtual void beginSection() = 0;
     virtual void endSection() = 0;
-    // Nanoseconds of each section since the last call, in order; NaN for one whose time could not be had.
-    virtual std::vector<double> takeSectionTimes() = 0;
+    // All since the first section after the last call. It waits for the device.
+    virtual Timeline takeTimeline() = 0;
+    std::vector<double> takeSectionTimes() { return takeTimeline().sectionNanoseconds; }
+    virtual DeviceState state() = 0;
+    // Makes a graph of the calls of `work`, without running them, and gives what launches it. That is empty if the
+    // device has no graphs, or if the work downloads or allocates.
+    virtual std::function<void()> recordGraph(const std::function<void()>& work) = 0;
 };
 
 }  // namespace kvscope

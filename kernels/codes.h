@@ -69,11 +69,15 @@ KV_PORTABLE constexpr Scalar encodingArithmetic(const Quantizer& quantizer) {
 }
 
 // Not for FusedAddHalfUp's single rounding, which needs the factors.
-KV_PORTABLE float roundToWhole(Rounding rounding, float x) {
+KV_PORTABLE float beforeTruncation(Rounding rounding, float x) {
     if (rounding == Rounding::HalfEven) return rintf(x);
-    if (rounding == Rounding::Truncate) return truncf(x);
+    if (rounding == Rounding::Truncate) return x;
     // The float below 0.5 cannot carry a sum over a tie, which makes the rounding exact.
-    return truncf(x + copysignf(rounding == Rounding::HalfAway ? 0.49999997F : 0.5F, x));
+    return x + copysignf(rounding == Rounding::HalfAway ? 0.49999997F : 0.5F, x);
+}
+
+KV_PORTABLE float roundToWhole(Rounding rounding, float x) {
+    return truncf(beforeTruncation(rounding, x));
 }
 
 // NaN takes the largest level.
@@ -100,22 +104,35 @@ struct EncodingPath {
     Scalar arithmetic;
 };
 
+// The code nearest to trunc(x) + added, or `ofNan`.
+template <Element E>
+KV_PORTABLE uint32_t clampToCode(float x, int added, int ofNan) {
+#ifdef __CUDA_ARCH__
+    // The conversion truncates, saturates and makes NaN zero.
+    int16_t whole = 0;
+    asm("cvt.rzi.s16.f32 %0, %1;" : "=h"(whole) : "f"(x));
+    const uint32_t code = __viaddmin_s32_relu(whole, added, topCode<E>);
+    return added != ofNan && std::isnan(x) ? ofNan : code;
+#else
+    const float code = std::isnan(x) ? static_cast<float>(ofNan) : truncf(x) + static_cast<float>(added);
+    return static_cast<int32_t>(lesser(greater(0.0F, code), static_cast<float>(topCode<E>)));
+#endif
+}
+
 template <Element E>
 KV_PORTABLE uint32_t encodeBy(EncodingPath path, const Quantizer& quantizer, float x, const ChosenScale& chosen) {
     const float shifted = roundTo(path.arithmetic, roundTo(path.arithmetic, x) - chosen.offset);
     const float scaled = roundTo(path.arithmetic, path.divides ? shifted / chosen.factor : shifted * chosen.factor);
     if constexpr (isInteger(E)) {
-        const auto zero = static_cast<float>(zeroCode(E, quantizer.rule));
-        float code = 0;
+        const int zero = zeroCode(E, quantizer.rule);
+        const float halfUp = chosen.zero + static_cast<float>(zero) + 0.5F;
         if (path.rounding == Rounding::FusedAddHalfUp && !path.divides) {
-            code = fmaf(shifted, chosen.factor, chosen.zero + zero + 0.5F);
-        } else if (path.rounding == Rounding::AddHalfUp || path.rounding == Rounding::FusedAddHalfUp) {
-            code = scaled + (chosen.zero + zero + 0.5F);
-        } else {
-            code = roundToWhole(path.rounding, scaled + chosen.zero) + zero;
+            return clampToCode<E>(fmaf(shifted, chosen.factor, halfUp), 0, zero);
         }
-        code = std::isnan(code) ? zero : code;
-        return static_cast<int32_t>(lesser(greater(0.0F, code), static_cast<float>(topCode<E>)));
+        if (path.rounding == Rounding::AddHalfUp || path.rounding == Rounding::FusedAddHalfUp) {
+            return clampToCode<E>(scaled + halfUp, 0, zero);
+        }
+        return clampToCode<E>(beforeTruncation(path.rounding, scaled + chosen.zero), zero, zero);
     } else if constexpr (isTable(E)) {
         return nearestTableCode<E>(quantizer, path.rounding == Rounding::HalfEven, scaled);
     } else if constexpr (bitsOf(E) == 8) {
@@ -133,6 +150,7 @@ KV_PORTABLE uint32_t encode(const Quantizer& quantizer, float x, const ChosenSca
 template <Element E>
 KV_PORTABLE void encodeRunBy(EncodingPath path, const Quantizer& quantizer, const float* __restrict__ values, int count,
                              ChosenScale chosen, uint32_t* __restrict__ codes) {
+    KV_UNROLL_ON_GPU
     for (int index = 0; index < count; ++index) codes[index] = encodeBy<E>(path, quantizer, values[index], chosen);
 }
 

@@ -26,7 +26,7 @@ constexpr int chunkBytes = 16;
 constexpr int fullTileTokens = 16;
 constexpr int channelsPerTopBitWord = 32;
 constexpr int headDimMultiple = 8;
-constexpr int largestHeadDim = 256;
+constexpr int largestHeadDim = 512;
 
 KV_PORTABLE constexpr bool hasTopBits(Element element) {
     return bitsOf(element) % 2 == 1;

@@ -22,6 +22,13 @@
 #define KV_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+// Before a loop whose length is fixed in GPU kernels, which keep its values in registers.
+#ifdef __CUDA_ARCH__
+#define KV_UNROLL_ON_GPU KV_UNROLL
+#else
+#define KV_UNROLL_ON_GPU
+#endif
+
 namespace kvscope {
 
 template <typename To, typename From>

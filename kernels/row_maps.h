@@ -5,13 +5,16 @@
 // What happens to rows of Q, K and V on their way into and out of a cache, apart from quantization.
 namespace kvscope {
 
-// y = factor * W(signs * x) on each run of `size` channels of a head, with W the Sylvester Hadamard matrix of +1 and -1.
+// y = factor * W(signs * x) on each run of `size` channels of a head, with W the Sylvester Hadamard matrix of +1 and
+// -1.
 struct Rotation {
     int size = 1;  // a power of two that divides the head size; 1 leaves the row as it is
     float factor = 1;
     uint32_t negated[largestHeadDim / 32] = {};  // a bit for each channel of a head
 
-    KV_PORTABLE float sign(int channel) const { return (negated[channel / 32] >> (channel % 32) & 1U) != 0 ? -1.0F : 1.0F; }
+    KV_PORTABLE float sign(int channel) const {
+        return (negated[channel / 32] >> (channel % 32) & 1U) != 0 ? -1.0F : 1.0F;
+    }
 };
 
 // Forward: out = factor * W(signs * (in - centre)). Inverse: out = signs * (factor * W(in)) + centre, where the caller
@@ -24,7 +27,7 @@ struct TurnCall {
     int headDim = 0;
     Rotation rotation;
     bool inverse = false;
-    const float* centre = nullptr;  // [in.width], or none
+    const float* centre = nullptr;   // [in.width], or none
     Scalar roundedTo = Scalar::F32;  // the result passes through this type first
 };
 

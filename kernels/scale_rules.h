@@ -23,6 +23,7 @@ struct GroupRange {
 
 KV_PORTABLE GroupRange rangeOfValues(const float* values, int count) {
     GroupRange range;
+    KV_UNROLL_ON_GPU
     for (int index = 0; index < count; ++index) range.add(values[index]);
     return range;
 }

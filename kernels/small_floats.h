@@ -23,6 +23,22 @@ struct SmallFloat {
     KV_PORTABLE static float largest() { return bitCast<float>((LargestCode << droppedBits) + rebias); }
 
     KV_PORTABLE static uint32_t encode(float x, bool saturates = Saturates) {
+#if __CUDA_ARCH__ >= 890
+        // The GPU's own conversions give the same codes.
+        uint16_t code = 0;
+        if (signShift == 15 && !saturates) {
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(x));
+            return code;
+        }
+        if (signShift == 7 && saturates) {
+            if constexpr (HasInfinity) {
+                asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(code) : "f"(x));
+            } else {
+                asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(code) : "f"(x));
+            }
+            return code;
+        }
+#endif
         const uint32_t bits = bitCast<uint32_t>(x) & f32Magnitude;
         const uint32_t odd = (bits >> droppedBits) & 1U;
         const uint32_t normal = (bits - rebias + (1U << (droppedBits - 1)) - 1 + odd) >> droppedBits;
@@ -35,6 +51,13 @@ struct SmallFloat {
     }
 
     KV_PORTABLE static float decode(uint32_t code) {
+#ifdef __CUDA_ARCH__
+        if (signShift == 15) {
+            float value = 0;
+            asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<uint16_t>(code)));
+            return value;
+        }
+#endif
         const uint32_t magnitude = code & nanCode;
         const float subnormal = bitCast<float>(subnormalAnchorBits + magnitude) - bitCast<float>(subnormalAnchorBits);
         const uint32_t normal = (magnitude << droppedBits) + rebias;

@@ -24,6 +24,12 @@ struct Stretch {
         pairs += std::max(0, end - begin);
     }
 
+    int meanVisible(size_t rows) const {
+        size_t sum = 0;
+        for (size_t row = rows - 1; row < last.size(); row += rows) sum += std::max(0, last[row] + 1 - first[row]);
+        return static_cast<int>(sum * rows / last.size());
+    }
+
     Range tokensOf(size_t sequence, size_t rows) const {
         return {first[sequence * rows], last[(sequence + 1) * rows - 1] + 1};
     }
@@ -140,6 +146,7 @@ private:
                            .scale = 1 / std::sqrt(static_cast<float>(m_layer.shape.headDim)),
                            .sequences = static_cast<int>(m_reading.sequences.size()),
                            .mostVisible = stretch.mostVisible,
+                           .meanVisible = stretch.meanVisible(m_rowsPerSequence),
                            .logWeights = part.logWeights};
         needsExpanding(stretch) ? expand(stretch, call) : listPages(m_store.pool(stretch.raw[Keys]), call);
         call.firstVisible = m_workspace.list(List::FirstVisible, std::move(stretch.first));

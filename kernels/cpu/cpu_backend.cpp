@@ -147,17 +147,26 @@ public:
     void beginSection() override { m_sectionStart = Clock::now(); }
 
     void endSection() override {
-        m_sectionTimes.push_back(std::chrono::duration<double, std::nano>(Clock::now() - m_sectionStart).count());
+        const auto since = [](Clock::time_point start, Clock::time_point end) {
+            return std::chrono::duration<double, std::nano>(end - start).count();
+        };
+        const double nanoseconds = since(m_sectionStart, Clock::now());
+        m_timeline.kernels.push_back({"section", static_cast<int>(m_timeline.sectionNanoseconds.size()),
+                                      since(m_opened, m_sectionStart), nanoseconds});
+        m_timeline.sectionNanoseconds.push_back(nanoseconds);
     }
 
-    std::vector<double> takeSectionTimes() override { return std::exchange(m_sectionTimes, {}); }
+    Timeline takeTimeline() override { return std::exchange(m_timeline, {}); }
+    DeviceState state() override { return {}; }
+    std::function<void()> recordGraph(const std::function<void()>& /*work*/) override { return {}; }
 
 private:
     cpu::Workers m_workers;
     cpu::Projector m_projector;
     DeviceInfo m_info;
     Clock::time_point m_sectionStart;
-    std::vector<double> m_sectionTimes;
+    Clock::time_point m_opened = Clock::now();
+    Timeline m_timeline;
 };
 
 }  // namespace

@@ -106,10 +106,10 @@ void addToTally(std::span<const double> head, int bin, ValueTally& tally) {
     if (peak >= 0) tally.tokenPeaks[bin].add(peak);
 }
 
-// Sums may be taken in any order.
+// Sums may be taken in any order, and a GPU's atomic sums flush subnormals.
 bool sameFold(const Fold& one, const Fold& other) {
     return one.count == other.count && one.lowest == other.lowest && one.highest == other.highest &&
-           (one.sum == other.sum || std::abs(one.sum - other.sum) <= 1e-5F * other.sum);
+           (one.sum == other.sum || std::abs(one.sum - other.sum) <= 1e-5F * other.sum + 1e-36F);
 }
 
 // Tallies add up, so each test makes two calls, which meet within a bin.

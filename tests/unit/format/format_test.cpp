@@ -204,9 +204,12 @@ private Q_SLOTS:
 
     // From torch.bernoulli(torch.full((256,), 0.5)) with the seed 0x9E3779B9.
     void drawsVllmsSigns() {
-        QVERIFY(keysOf("vllm:int4_per_token_head").hadamard.negated ==
-                keysOf("int4+rotate+signs=2f6ac8a9e4acf7f7392cbb957cba0849e747b55bebb305457b764fdcf5cbfd50")
-                    .hadamard.negated);
+        const auto signsOf = [](const char* name) {
+            const auto words = keysOf(name).hadamard.negated;
+            return std::vector(words.begin(), words.begin() + 256 / 32);
+        };
+        QCOMPARE(signsOf("vllm:int4_per_token_head"),
+                 signsOf("int4+rotate+signs=2f6ac8a9e4acf7f7392cbb957cba0849e747b55bebb305457b764fdcf5cbfd50"));
     }
 
     void refusesWithTheReason() {
