@@ -10,7 +10,6 @@ the KL against the reference. kvscope-cli is timed as a whole process: it also l
 import argparse
 import gc
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -21,9 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
-PROJECT = Path(__file__).resolve().parents[2]
+from workload import PROJECT, REFERENCES, add_workload_options, compare_command, prepare_workload
+
 sys.path.append(str(PROJECT / "tests/outside"))
 from transformers_peer import measure  # type: ignore[import-not-found]  # noqa: E402
 
@@ -31,60 +31,16 @@ Qualities = dict[str, dict[str, float]]
 
 DEFAULT_FORMATS = ["fp8_e4m3", "int8_per_token_head", "q8_0", "q5_0", "q4_0"]
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
-REFERENCES = {"bf16": "bf16", "f32": "fp32"}
-SHAPES: dict[str, dict[str, Any]] = {
-    "llama-3.1-8b": {
-        "vocab_size": 128256,
-        "hidden_size": 4096,
-        "intermediate_size": 14336,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 8,
-    },
-    "smollm2-135m": {
-        "vocab_size": 49152,
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "tie_word_embeddings": True,
-    },
-}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    model = parser.add_mutually_exclusive_group()
-    model.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="run on the built-in text")
-    model.add_argument("--shape", choices=SHAPES, help="random weights and tokens, in a temporary folder; no network")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--compute", choices=DTYPES, default="bf16")
-    parser.add_argument("--ctx", type=int, default=2048)
-    parser.add_argument("--windows", type=int, default=1)
+    add_workload_options(parser)
     parser.add_argument("--format", action="append", dest="formats", help=f"default: {' '.join(DEFAULT_FORMATS)}")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cli", default=os.environ.get("KVSCOPE_CLI", PROJECT / "build/bin/kvscope-cli"))
     options = parser.parse_args()
     options.formats = options.formats or DEFAULT_FORMATS
     return options
-
-
-def save_random_model(options: argparse.Namespace, folder: Path) -> torch.Tensor:
-    """Returns tokens for it."""
-    torch.manual_seed(1)
-    config = AutoConfig.for_model("llama", max_position_embeddings=131072, **SHAPES[options.shape])
-    with torch.device(options.device):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.save_pretrained(folder, max_shard_size="4GB")
-    return torch.randint(config.vocab_size, (options.windows * options.ctx,))
-
-
-def built_in_tokens(options: argparse.Namespace) -> torch.Tensor:
-    text = (PROJECT / "resources/default_text.txt").read_text(encoding="utf-8")
-    tokens = AutoTokenizer.from_pretrained(options.model)(text, verbose=False).input_ids
-    wanted = options.windows * options.ctx
-    return torch.tensor((tokens * (wanted // len(tokens) + 1))[:wanted])
 
 
 def timed(work: Callable[[], object], repeats: int) -> list[float]:
@@ -106,13 +62,10 @@ def time_transformers(options: argparse.Namespace, windows: torch.Tensor) -> tup
     return seconds, qualities
 
 
-def time_kvscope(options: argparse.Namespace, windows: torch.Tensor, folder: Path) -> tuple[list[float], Any]:
+def time_kvscope(options: argparse.Namespace, folder: Path) -> tuple[list[float], Any]:
     """Also returns the last run's report."""
-    tokens, report = folder / "tokens.json", folder / "report.json"
-    tokens.write_text(json.dumps(windows.flatten().tolist()))
-    command = [options.cli, "compare", f"--tokens={tokens}", f"--json={report}"]
-    command += [f"--{name}={getattr(options, name)}" for name in ("model", "ctx", "device", "compute")]
-    command += [f"--reference={REFERENCES[options.compute]}", *(f"--format={name}" for name in options.formats)]
+    report = folder / "report.json"
+    command = [*compare_command(options, options.formats, folder), f"--json={report}"]
     seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), options.repeats)
     return seconds, json.loads(report.read_text())
 
@@ -120,14 +73,11 @@ def time_kvscope(options: argparse.Namespace, windows: torch.Tensor, folder: Pat
 def main() -> None:
     options = parse_options()
     with tempfile.TemporaryDirectory() as folder:
-        if options.shape:
-            options.model = folder
-        tokens = save_random_model(options, Path(folder)) if options.shape else built_in_tokens(options)
-        windows = tokens.reshape(options.windows, options.ctx)
+        windows = prepare_workload(options, Path(folder))
         peer_seconds, peer_qualities = time_transformers(options, windows)
         gc.collect()
         torch.cuda.empty_cache()
-        own_seconds, report = time_kvscope(options, windows, Path(folder))
+        own_seconds, report = time_kvscope(options, Path(folder))
 
     lanes = 1 + len(options.formats)
     print(

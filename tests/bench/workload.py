@@ -1,0 +1,77 @@
+"""The model and the tokens that a benchmark of `compare` runs on."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+PROJECT = Path(__file__).resolve().parents[2]
+TOKENS_FILE = "tokens.json"
+REFERENCES = {"bf16": "bf16", "f32": "fp32"}
+SHAPES: dict[str, dict[str, Any]] = {
+    "llama-3.1-8b": {
+        "vocab_size": 128256,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+    },
+    "smollm2-135m": {
+        "vocab_size": 49152,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "tie_word_embeddings": True,
+    },
+}
+
+
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="run on the built-in text")
+    model.add_argument("--shape", choices=SHAPES, help="random weights and tokens, in a temporary folder; no network")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--compute", choices=REFERENCES, default="bf16")
+    parser.add_argument("--ctx", type=int, default=2048)
+    parser.add_argument("--windows", type=int, default=1)
+    parser.add_argument("--cli", default=os.environ.get("KVSCOPE_CLI", str(PROJECT / "build/bin/kvscope-cli")))
+
+
+def save_random_model(options: argparse.Namespace, folder: Path) -> torch.Tensor:
+    """Returns tokens for it."""
+    torch.manual_seed(1)
+    config = AutoConfig.for_model("llama", max_position_embeddings=131072, **SHAPES[options.shape])
+    with torch.device(options.device):
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder, max_shard_size="4GB")
+    return torch.randint(config.vocab_size, (options.windows * options.ctx,))
+
+
+def built_in_tokens(options: argparse.Namespace) -> torch.Tensor:
+    text = (PROJECT / "resources/default_text.txt").read_text(encoding="utf-8")
+    tokens = AutoTokenizer.from_pretrained(options.model)(text, verbose=False).input_ids
+    wanted = options.windows * options.ctx
+    return torch.tensor((tokens * (wanted // len(tokens) + 1))[:wanted])
+
+
+def prepare_workload(options: argparse.Namespace, folder: Path) -> torch.Tensor:
+    """Saves the tokens in `folder`, and a random model if one is asked for. Returns the tokens, [windows, ctx]."""
+    if options.shape:
+        options.model = str(folder)
+    tokens = save_random_model(options, folder) if options.shape else built_in_tokens(options)
+    torch.cuda.empty_cache()
+    (folder / TOKENS_FILE).write_text(json.dumps(tokens.tolist()))
+    return tokens.reshape(options.windows, options.ctx)
+
+
+def compare_command(options: argparse.Namespace, formats: list[str], folder: Path) -> list[str]:
+    command = [options.cli, "compare", f"--tokens={folder / TOKENS_FILE}", f"--reference={REFERENCES[options.compute]}"]
+    command += [f"--{name}={getattr(options, name)}" for name in ("model", "ctx", "device", "compute")]
+    return command + [f"--format={name}" for name in formats]
