@@ -4,9 +4,12 @@ import ctypes
 import json
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -39,17 +42,23 @@ def cli():
 
 
 @pytest.fixture
-def compare(cli, tmp_path):
-    """Runs `compare` on token ids [windows, ctx], and gives each format's quality by name, the reference's too."""
+def lanes(cli, tmp_path):
+    """Runs `compare` on token ids [windows, ctx], and gives each format's report by name, the reference's too."""
 
     def run(model, windows, formats, *options):
         tokens, report = tmp_path / "tokens.json", tmp_path / "report.json"
         tokens.write_text(json.dumps(windows.flatten().tolist()))
         options = [*options, *(f"--format={name}" for name in formats)]
         cli("compare", "--model", model, "--tokens", tokens, "--ctx", windows.shape[1], "--json", report, *options)
-        return {entry["name"]: entry["quality"] for entry in json.loads(report.read_text())["formats"]}
+        return {entry["name"]: entry for entry in json.loads(report.read_text())["formats"]}
 
     return run
+
+
+@pytest.fixture
+def compare(lanes):
+    """The same, with only each format's quality."""
+    return lambda *arguments: {name: entry["quality"] for name, entry in lanes(*arguments).items()}
 
 
 @pytest.fixture
@@ -72,6 +81,23 @@ def presets(cli, tmp_path_factory):
     listing = tmp_path_factory.mktemp("formats") / "formats.json"
     cli("formats", "--json", listing)
     return [entry["name"] for entry in json.loads(listing.read_text())["formats"]]
+
+
+@pytest.fixture
+def require_backend(monkeypatch):
+    """Skips the test unless that back end of transformers' QuantizedCache is installed."""
+
+    def require(backend):
+        if backend != "quanto":
+            pytest.importorskip(backend)
+            return
+        # On a CPU quanto would spend minutes compiling a faster twin of its own portable unpacking.
+        extension = pytest.importorskip("optimum.quanto.library.extensions.cpp").ext
+        portable = torch.DispatchKeySet(torch.DispatchKey.XLA)
+        unpack = partial(torch.ops.quanto.unpack.default.redispatch, portable)
+        monkeypatch.setattr(extension, "_lib", SimpleNamespace(unpack=unpack))
+
+    return require
 
 
 @pytest.fixture(scope="session")

@@ -57,9 +57,9 @@ def vllm_int4(x: Tensor) -> Tensor:
 
 
 def nvfp4(x: Tensor, second: Tensor) -> Tensor:
-    """`second` is the layer's scale."""
+    """`second` is the layer's scale. The GPU's approximate reciprocal of 6 is taken as an exact division."""
     blocks = grouped(x.float(), 16)
-    scale = saturating_cast((1 / second) * (blocks.abs().amax(-1, keepdim=True) * (1 / torch.tensor(6.0))), E4M3)
+    scale = saturating_cast((1 / second) * (blocks.abs().amax(-1, keepdim=True) / 6), E4M3)
     steps = blocks * reciprocal(scale * (1 / (1 / second)))
     down, up = (torch.bucketize(steps.abs(), middles(E2M1_MAGNITUDES), right=right) for right in (False, True))
     return (E2M1_MAGNITUDES[up.where(up % 2 == 0, down)].copysign(steps) * scale * second).flatten(-2)

@@ -124,9 +124,7 @@ ENGINES: dict[str, Engine] = {
     "kivi:4bit": kivi(4),
 }
 
-# These have no model here, since transformers itself runs them: the library that each needs, its back end and its bits.
+# These have no model here, since transformers itself runs them: each one's back end and bits.
 QUANTIZED_CACHES = {
-    f"transformers:{backend}{bits}": (library, backend, bits)
-    for library, backend in (("optimum.quanto", "quanto"), ("hqq", "hqq"))
-    for bits in (4, 2)
+    f"transformers:{backend}{bits}": (backend, bits) for backend in ("quanto", "hqq") for bits in (4, 2)
 }

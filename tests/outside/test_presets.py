@@ -6,9 +6,9 @@ import pytest
 import torch
 from pytest import approx
 from safetensors.torch import load_file, save_file
-from transformers import AttentionInterface, QuantizedCache
+from transformers import AttentionInterface, Cache, DynamicLayer, QuantizedCache
 
-from engine_caches import Centred, OnWrite, Side
+from engine_caches import Centred, FirstCallScale, OnWrite, Side
 from engine_presets import ENGINES, QUANTIZED_CACHES, Engine, alike, kivi, mlx
 from round_trips import ROUND_TRIPS
 from small_models import SHAPE, load_model, random_windows, save_model
@@ -139,28 +139,100 @@ def test_a_running_maximum_that_grows_misreads_old_codes(assert_as_modelled, tmp
 def test_checkpoint_scales_are_applied(assert_as_modelled, tmp_path, per_head):
     # Small enough that the largest values saturate.
     random = torch.Generator().manual_seed(3)
-    count = SHAPE["num_key_value_heads"] if per_head else 1
-    stored = {(layer, side): 0.003 + 0.004 * torch.rand(count, generator=random) for layer in (0, 1) for side in "qkv"}
+    kv_heads = SHAPE["num_key_value_heads"]
+    counts = {"q": SHAPE["num_attention_heads"], "k": kv_heads, "v": kv_heads} if per_head else dict.fromkeys("qkv", 1)
+    stored = {
+        (layer, side): 0.003 + 0.004 * torch.rand(count, generator=random)
+        for layer in (0, 1)
+        for side, count in counts.items()
+    }
     named = {f"model.layers.{layer}.self_attn.{side}_scale": scale for (layer, side), scale in stored.items()}
     edit_weights(save_small_model(tmp_path), lambda weights: weights.update(named))
 
-    heads = {side: SHAPE["num_attention_heads" if side == "q" else "num_key_value_heads"] for side in "qkv"}
-    by_head = {key: scale.repeat_interleave(heads[key[1]] // count)[:, None, None] for key, scale in stored.items()}
-    names = ["vllm:fp8", "vllm:fp8-unscaled"] + ([] if per_head else ["vllm:nvfp4", *starting_with("tgi:")])
-    assert_as_modelled(tmp_path, WINDOW, {name: ENGINES[name] for name in names}, by_head if per_head else stored)
+    def as_loaded(scale):
+        """The query heads of one KV head take the largest of their scales."""
+        shared = scale.view(kv_heads if per_head else 1, -1)
+        return shared.amax(1, keepdim=True).expand_as(shared).reshape(-1, 1, 1)
+
+    names = ["vllm:fp8", "vllm:fp8-unscaled"]
+    names += [] if per_head else ["vllm:fp8_e5m2", "vllm:nvfp4", *starting_with("tgi:")]
+    scales = {key: as_loaded(scale) for key, scale in stored.items()}
+    assert_as_modelled(tmp_path, WINDOW, {name: ENGINES[name] for name in names}, scales)
+
+
+@pytest.fixture
+def assert_as_decoded(compare, folder, device):
+    """Against transformers itself, taking the prompt and then token by token. `make_cache` takes the config."""
+
+    @torch.inference_mode()
+    def check(name, make_cache):
+        model, half = load_model(folder), LONG_WINDOW.shape[1] // 2
+        cache = make_cache(model.config)
+        model(LONG_WINDOW[:, :half], past_key_values=cache)
+        logits = [model(token, past_key_values=cache).logits[0] for token in LONG_WINDOW[:, half:-1].split(1, 1)]
+        expected = mean_kl(model(LONG_WINDOW).logits[0, half:-1], torch.cat(logits))
+        assert_same_kls(compare(folder, LONG_WINDOW, [name], *EXACT, "--device", device), {name: expected}, within=0.05)
+
+    return check
 
 
 @pytest.mark.parametrize("name", QUANTIZED_CACHES)
-@torch.inference_mode()
-def test_matches_transformers_quantized_cache(compare, folder, device, name):
-    library, backend, bits = QUANTIZED_CACHES[name]
-    pytest.importorskip(library)
-    model, half = load_model(folder), LONG_WINDOW.shape[1] // 2
-    cache = QuantizedCache(backend, model.config, nbits=bits)
-    model(LONG_WINDOW[:, :half], past_key_values=cache)
-    logits = [model(token, past_key_values=cache).logits[0] for token in LONG_WINDOW[:, half:-1].split(1, 1)]
-    expected = mean_kl(model(LONG_WINDOW).logits[0, half:-1], torch.cat(logits))
-    assert_same_kls(compare(folder, LONG_WINDOW, [name], *EXACT, "--device", device), {name: expected}, within=0.05)
+def test_matches_transformers_quantized_cache(assert_as_decoded, require_backend, name):
+    backend, bits = QUANTIZED_CACHES[name]
+    require_backend(backend)
+    assert_as_decoded(name, partial(QuantizedCache, backend, nbits=bits))
+
+
+class Fp8Layer(DynamicLayer):
+    """The first call fixes a scale for K and one for V, and alone reads its tokens unquantized."""
+
+    def __init__(self):
+        super().__init__()
+        self.round_trips = [FirstCallScale(448, torch.finfo().tiny) for _ in "kv"]
+
+    def update(self, keys, values, *args, **kwargs):
+        is_first = self.get_seq_length() == 0
+        held = super().update(self.round_trips[0](keys), self.round_trips[1](values), *args, **kwargs)
+        return (keys, values) if is_first else held
+
+
+def test_fp8_matches_a_cache_layer_in_transformers(assert_as_decoded):
+    assert_as_decoded("transformers:fp8", lambda _: Cache(layer_class_to_replicate=Fp8Layer))
+
+
+def test_a_lane_that_overflows_is_counted_and_leaves_the_others_alone(lanes, tmp_path, device):
+    def amplify_one_head(weights):
+        weights["model.layers.1.self_attn.v_proj.weight"][64:] *= 1e5
+        weights["model.layers.1.self_attn.o_proj.weight"][:, 128:] /= 1e5
+
+    edit_weights(save_small_model(tmp_path), amplify_one_head)
+    sound, overflowing = ["bf16", "fp8_e5m2", "vllm:int8_per_token_head"], ["fp16", "tgi:fp8_e5m2", "tgi:fp8_e4m3fn"]
+    options = (*EXACT, "--device", device)
+    # The lanes are as many in both runs, so that their products are summed in the same order.
+    beside_sound = lanes(tmp_path, WINDOW, ["fp8_e4m3", "q8_0", "fp8_per_token_head", *sound], *options)
+    found = lanes(tmp_path, WINDOW, overflowing + sound, *options)
+    for name in overflowing:
+        assert found[name]["standing"] == "failed"
+        assert found[name]["quality"]["kl_mean"] is None
+        assert found[name]["values"]["non_finite"] > 0
+        assert found[name]["values"]["first_non_finite"] == {"layer": 1, "head": 1, "side": "v"}
+    assert found["fp8_e5m2"]["values"]["saturated"] > 0
+    for name in ["fp32", *sound]:
+        assert found[name]["values"] == beside_sound[name]["values"]
+        assert found[name]["quality"] == beside_sound[name]["quality"]
+        for layer, usual in zip(found[name]["layers"], beside_sound[name]["layers"], strict=True):
+            assert layer["heads"] == [approx(head) for head in usual["heads"]]
+
+
+def test_values_of_zero_fail_only_the_presets_that_divide_by_them(lanes, presets, tmp_path, device):
+    def silence_values(weights):
+        for part in ("weight", "bias"):
+            weights[f"model.layers.0.self_attn.v_proj.{part}"].zero_()
+
+    edit_weights(save_small_model(tmp_path), silence_values)
+    found = lanes(tmp_path, WINDOW, [name for name in presets if name != "fp32"], *EXACT, "--device", device)
+    assert [name for name, lane in found.items() if lane["quality"]["kl_mean"] is None] == ["vllm:fp8-calculated"]
+    assert [name for name, lane in found.items() if lane["values"]["non_finite"] > 0] == ["vllm:fp8-calculated"]
 
 
 def test_steps_of_one_token_change_no_preset(compare, deep_folder, presets, device):

@@ -32,6 +32,7 @@ def test_matches_gguf(roundtrip, name):
     kind = gguf.GGMLQuantizationType[name.upper()]
     tensors = awkward_tensor(128, 3), awkward_tensor(128, 4)
     expected = [torch.from_numpy(gguf.dequantize(gguf.quantize(side.numpy(), kind), kind)) for side in tensors]
+    assert_same_bits(roundtrip(name, *tensors), expected)
     assert_same_bits(roundtrip(f"llama.cpp:{name}@2026-03", *tensors), expected)
     assert_same_bits(round_trip(name, *tensors), expected)
 
@@ -66,16 +67,16 @@ def test_matches_mlx(roundtrip, bits, group, dim, dtype):
 
 @SHAPES
 @pytest.mark.parametrize("bits", [4, 2])
-def test_matches_quanto(roundtrip, bits, dim, dtype):
-    pytest.importorskip("optimum.quanto")
+def test_matches_quanto(roundtrip, require_backend, bits, dim, dtype):
+    require_backend("quanto")
     tensors = awkward_and_not_finite(dim, dtype)
     assert_same_bits(roundtrip(f"transformers:quanto{bits}", *tensors), read_from(QuantoQuantizedLayer(bits), *tensors))
 
 
 @SHAPES
 @pytest.mark.parametrize("bits", [4, 2])
-def test_matches_hqq(roundtrip, bits, dim, dtype):
-    pytest.importorskip("hqq")
+def test_matches_hqq(roundtrip, require_backend, bits, dim, dtype):
+    require_backend("hqq")
     # In the first pair no error reaches 0.17, or none is finite. Only larger ones go through a power.
     small = (awkward_tensor(dim, 1)[:256] / 4).clamp(-0.4, 0.4).to(dtype), not_finite_tensor(dim, 2).to(dtype) / 512
     assert_same_bits(roundtrip(f"transformers:hqq{bits}", *small), read_from(HQQQuantizedLayer(bits), *small))
