@@ -27,6 +27,7 @@ public:
     KvCache& operator=(const KvCache&) = delete;
 
     const CachePlan& plan() const { return m_plan; }
+    const LayerStore& store(int layer) const { return m_layers[layer]; }
 
     Sequence open();
     // The copy shares every page until one of the two writes to it; an unpaged cache copies at once.

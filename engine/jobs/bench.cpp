@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/jobs/bench_cache.h"
-#include "engine/jobs/kernel_profile.h"
+#include "engine/jobs/bench_timer.h"
 #include "engine/jobs/model_setup.h"
 #include "engine/support/input_error.h"
 
@@ -16,10 +16,6 @@ constexpr int diffusionBlock = 32;
 constexpr size_t layersOfAShape = 32;
 constexpr int mostHeads = 1024;
 constexpr double mostTokens = 1 << 30;
-constexpr int samplesPerRound = 5;
-constexpr size_t mostSamples = 40;
-constexpr double secondsPerMeasurement = 0.25;
-constexpr size_t evictionFactor = 4;
 
 std::vector<LayerDescription> layersToBench(const BenchRequest& request, Job& job) {
     if (request.heads.empty()) {
@@ -37,84 +33,23 @@ std::vector<LayerDescription> layersToBench(const BenchRequest& request, Job& jo
                        LayerDescription{.queryHeads = heads[0], .kvHeads = heads[1], .headDim = heads[2]});
 }
 
-// Times calls with the device's caches cold, by reading other memory before each.
-class ColdTimer {
-public:
-    ColdTimer(Backend& backend, size_t largestRead)
-        : m_backend(backend),
-          m_evictionBytes(evictionBytes(backend)),
-          m_largestRead(largestRead),
-          m_memory(backend.allocate(m_evictionBytes + largestRead)) {
-        // Untouched pages of a CPU all map to one page of zeros, which would be read from the cache.
-        const std::vector<std::byte> filler(size_t{16} << 20, std::byte{0x5a});
-        const size_t bytes = m_evictionBytes + largestRead;
-        for (size_t at = 0; at < bytes; at += filler.size()) {
-            backend.upload(m_memory.get() + at, filler.data(), std::min(filler.size(), bytes - at));
-        }
-    }
-
-    static size_t evictionBytes(const Backend& backend) {
-        return roundUp<size_t>(evictionFactor * backend.info().cacheBytes, 1 << 20);
-    }
-
-    // Fills in the row's cost and times. The call and its ceiling take turns, so that both meet the same conditions.
-    void measure(const std::function<void()>& prepare, const std::function<void(CacheObserver&)>& call, BenchRow& row) {
-        CostCounter cost;
-        prepare();
-        call(cost);
-        row.bytes = cost.total.bytes;
-        row.operations = cost.total.operations;
-        const size_t ceilingBytes = std::min(static_cast<size_t>(row.bytes), m_largestRead) / chunkBytes * chunkBytes;
-        const auto readCeiling = [&] { m_backend.readThrough(m_memory.get() + m_evictionBytes, ceilingBytes); };
-        std::array<std::vector<double>, 2> microseconds;
-        const Stopwatch stopwatch;
-        do {
-            for (int sample = 0; sample < samplesPerRound; ++sample) {
-                prepare();
-                timeCold([&] { call(cost); });
-                timeCold(readCeiling);
-            }
-            size_t turn = 0;
-            for (const double nanoseconds : m_backend.takeSectionTimes()) {
-                if (std::isnan(nanoseconds)) {
-                    throw std::runtime_error("CUPTI gave no kernel times. Close any other profiler and try again.");
-                }
-                microseconds[turn++ % 2].push_back(nanoseconds / 1000);
-            }
-        } while (microseconds[0].size() < mostSamples && stopwatch.seconds() < secondsPerMeasurement);
-
-        for (std::vector<double>& times : microseconds) std::ranges::sort(times);
-        const size_t samples = microseconds[0].size();
-        row.samples = static_cast<int>(samples);
-        row.microseconds = microseconds[0][samples / 2];
-        row.spread = (microseconds[0][samples * 3 / 4] - microseconds[0][samples / 4]) / row.microseconds;
-        row.ceilingMicroseconds = microseconds[1][samples / 2];
-    }
-
-private:
-    void timeCold(const std::function<void()>& call) {
-        m_backend.readThrough(m_memory.get(), m_evictionBytes);
-        m_backend.beginSection();
-        call();
-        m_backend.endSection();
-    }
-
-    Backend& m_backend;
-    size_t m_evictionBytes;
-    size_t m_largestRead;
-    Buffer m_memory;
-};
-
 void measureKernel(ColdTimer& timer, BenchCache& cache, BenchRow& row) {
-    const int newTokens = std::clamp(mostNewTokens / row.batch, 1, row.ctx);
+    const int newTokens = std::clamp(mostNewTokens / row.batch, 1, cache.shortest());
+    row.relativeError = NAN;
     if (row.kernel == "store") {
-        timer.measure([&] { cache.cut(newTokens); }, [&](CacheObserver& observer) { cache.store(observer); }, row);
-        row.relativeError = NAN;
-        return;
+        timer.measure(
+            {[&] { cache.cut(newTokens); }, [&](int layer, CacheObserver& observer) { cache.store(observer, layer); }},
+            row);
+        return cache.refill();
     }
-    const int block = row.kernel == "block" ? std::min(diffusionBlock, row.ctx) : 1;
+    if (row.kernel == "gather") {
+        cache.chooseGathered(newTokens);
+        return timer.measure({[] {}, [&](int layer, CacheObserver& observer) { cache.gather(observer, layer); }}, row);
+    }
+    const int block = row.kernel == "block" ? std::min(diffusionBlock, cache.shortest()) : 1;
     const int queries = row.kernel == "prefill" ? newTokens : block;
-    timer.measure([] {}, [&](CacheObserver& observer) { cache.attend(queries, block, observer); }, row);
+    timer.measure({[] {}, [&](int layer, CacheObserver& observer) { cache.attend(queries, block, observer, layer); }},
+                  row);
     row.relativeError = cache.relativeError(queries);
 }
 
@@ -122,7 +57,8 @@ void measureKernel(ColdTimer& timer, BenchCache& cache, BenchRow& row) {
 
 BenchResults bench(const BenchRequest& request, Job& job) {
     const std::vector<Format> formats = parseFormats(request.formats);
-    const std::vector<LayerDescription> layers = layersToBench(request, job);
+    std::vector<LayerDescription> layers = layersToBench(request, job);
+    for (LayerDescription& each : layers) each.window = request.window > 0 ? request.window : each.window;
     const int pageTokens = request.device.pageTokens;
     const int largestBatch = std::ranges::max(request.batches);
     const int largestContext = std::ranges::max(request.contexts);
@@ -141,7 +77,10 @@ BenchResults bench(const BenchRequest& request, Job& job) {
             return std::pair(each.shape.window > 0, bitsOf(each.codes.sides[Keys].quantizer.element) +
                                                         bitsOf(each.codes.sides[Values].quantizer.element));
         });
-        return planCache(shape.only(static_cast<int>(smallest - shape.layers.begin())), {batch, ctx, ctx, rows});
+        CacheShape pair = shape.only(static_cast<int>(smallest - shape.layers.begin()));
+        pair.layers.push_back(pair.layers.front());
+        if (pair.layers.back().rawIndex >= 0) ++pair.layers.back().rawIndex;
+        return planCache(pair, {batch, ctx, ctx, rows});
     };
     double poolBytes = 0;
     double scratchBytes = 0;
@@ -152,7 +91,7 @@ BenchResults bench(const BenchRequest& request, Job& job) {
         scratchBytes = std::max(scratchBytes, Workspace::bytesFor(plan));
         layer = plan.shape.layers.front().shape;
     }
-    const double largestRead = poolBytes + 8.0 * rows * layer.kvHeads * layer.headDim;
+    const double largestRead = poolBytes / benchLayers + 8.0 * rows * layer.kvHeads * layer.headDim;
     requireMemory(backend,
                   {{"the cache", poolBytes + scratchBytes},
                    {"activations", BenchActivations::bytesFor(layer, rows)},
@@ -168,7 +107,7 @@ BenchResults bench(const BenchRequest& request, Job& job) {
     for (const int batch : request.batches) {
         for (const int ctx : request.contexts) {
             for (const Format& format : formats) {
-                BenchCache cache(backend, planFor(format, batch, ctx), activations);
+                BenchCache cache(backend, planFor(format, batch, ctx), activations, request.ragged);
                 for (const std::string& kernel : request.kernels) {
                     job.advance(static_cast<double>(results.rows.size()) / total);
                     results.rows.push_back(

@@ -16,7 +16,9 @@ struct BenchRequest {
         names.insert(names.begin(), "bf16");
         return names;
     }();
-    std::vector<std::string> kernels{"decode"};  // "decode", "block", "prefill" or "store"
+    std::vector<std::string> kernels{"decode"};  // "decode", "block", "prefill", "store" or "gather"
+    bool ragged = false;                         // lengths are uniform from an eighth of the context to all of it
+    int window = 0;                              // in place of the layer's own
     DeviceRequest device;
 };
 

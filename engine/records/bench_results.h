@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,9 @@ struct BenchRow {
     double spread = 0;        // their interquartile range, as a share of the median
     double bytes = 0;
     double operations = 0;
-    double ceilingMicroseconds = 0;  // the median time to only read as many bytes
-    double relativeError = 0;        // of attention, against f64 on the dequantized cache; NaN for store
+    double ceilingMicroseconds = 0;         // the median time to only read as many bytes
+    double relativeError = 0;               // of attention, against f64 on the dequantized cache; NaN for store
+    std::map<std::string, double> parts{};  // median microseconds of a call's kernels, by name
 };
 
 struct BenchResults {

@@ -159,7 +159,8 @@ Json rowOf(const BenchRow& row) {
                 {"operations", wholeIfItIs(row.operations)},
                 {"samples", row.samples},
                 {"spread", row.spread},
-                {"relative_error", row.relativeError}};
+                {"relative_error", row.relativeError},
+                {"parts", row.parts}};
     putRates(object, timeOf(row));
     return object;
 }

@@ -86,9 +86,12 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
     const SideLayout side = cache.layout.sides[which];
     const int groupSize = side.quantizer.groupSize;
     HWY_ALIGN uint32_t codes[largestHeadDim];
+    HWY_ALIGN float wide[largestHeadDim];
+    const int headDim = cache.layout.headDim;
     for (int token = 0; token < rows.count; ++token) {
-        auto* values = reinterpret_cast<float*>(rows.row(token));
-        for (int head = 0; head < cache.layout.heads; ++head, values += cache.layout.headDim) {
+        for (int head = 0; head < cache.layout.heads; ++head) {
+            std::byte* target = rows.columns(head * headDim, headDim).row(token);
+            float* values = rows.type == Scalar::F32 ? reinterpret_cast<float*>(target) : wide;
             if (token + fullTileTokens < rows.count)
                 prefetchShare(side, cache.row(slots[token + fullTileTokens], head));
             const StoredRow row = cache.row(slots[token], head);
@@ -97,6 +100,7 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
                 const Decoding decoding = row.decoding(side, group, cache.headScale(which, head));
                 decodeRun<E>(side.quantizer, codes + first, groupSize, decoding, values + first);
             }
+            if (rows.type != Scalar::F32) narrow(wide, headDim, rows.type, target);
         }
     }
 }

@@ -124,7 +124,7 @@ public:
     void readThrough(const std::byte* data, size_t bytes) override { cuda::readThrough(m_gpu, data, bytes); }
     void beginSection() override { m_timer.begin(); }
     void endSection() override { m_timer.end(); }
-    Timeline takeTimeline() override { return {m_timer.take(m_gpu), {}, 0}; }
+    Timeline takeTimeline() override { return m_timer.take(m_gpu); }
     DeviceState state() override { return {}; }
     std::function<void()> recordGraph(const std::function<void()>& /*work*/) override { return {}; }
 

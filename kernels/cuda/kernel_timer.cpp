@@ -9,6 +9,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "kernels/cuda/kernel_names.h"
+
 namespace kvscope::cuda {
 namespace {
 
@@ -24,11 +26,18 @@ constexpr auto sectionKind = CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM0;
 constexpr std::array recordedKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION,
                                    CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER};
 
-// Both are keyed by the correlation id of the launch.
+struct Launched {
+    uint32_t launch = 0;  // the correlation id, which all kernels of a graph share with its launch
+    std::string mangledName;
+    uint64_t start = 0;
+    uint64_t end = 0;
+};
+
 struct Activity {
-    std::unordered_map<uint32_t, uint64_t> sections;
-    std::vector<std::pair<uint32_t, double>> nanoseconds;
-    bool dropped = false;
+    std::unordered_map<uint32_t, uint64_t> sections;  // by launch
+    std::vector<Launched> kernels;
+    size_t dropped = 0;
+    bool whole = true;
 };
 
 // CUPTI's own thread fills it, and its callbacks take no argument of ours.
@@ -55,9 +64,8 @@ void CUPTIAPI readBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* bu
     while (cuptiActivityGetNextRecord(buffer, filled, &record) == CUPTI_SUCCESS) {
         if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
             const auto* kernel = reinterpret_cast<const KernelRecord*>(record);
-            const bool timed = kernel->start != 0 && kernel->end >= kernel->start;
-            activity.nanoseconds.emplace_back(kernel->correlationId,
-                                              timed ? static_cast<double>(kernel->end - kernel->start) : NAN);
+            activity.kernels.push_back(
+                {kernel->correlationId, kernel->name == nullptr ? "" : kernel->name, kernel->start, kernel->end});
         } else if (record->kind == CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION) {
             const auto* link = reinterpret_cast<const CUpti_ActivityExternalCorrelation*>(record);
             activity.sections[link->correlationId] = link->externalId;
@@ -72,7 +80,8 @@ Activity stopRecording() {
                        cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped == 0;
     for (const auto kind : recordedKinds) cuptiActivityDisable(kind);
     const std::lock_guard lock(inbox().mutex);
-    inbox().activity.dropped = !whole;
+    inbox().activity.dropped = dropped;
+    inbox().activity.whole = whole;
     return std::exchange(inbox().activity, {});
 }
 
@@ -92,6 +101,9 @@ KernelTimer::~KernelTimer() {
 
 void KernelTimer::begin() {
     if (m_sections == 0) m_recording = startRecording();
+    if (uint64_t now = 0; m_recording && m_origin == 0 && cuptiGetTimestamp(&now) == CUPTI_SUCCESS) {
+        m_origin = now - std::chrono::nanoseconds(std::chrono::steady_clock::now() - m_opened).count();
+    }
     if (m_recording) cuptiActivityPushExternalCorrelationId(sectionKind, m_sections);
     ++m_sections;
 }
@@ -100,22 +112,34 @@ void KernelTimer::end() const {
     if (m_recording) cuptiActivityPopExternalCorrelationId(sectionKind, nullptr);
 }
 
-std::vector<double> KernelTimer::take(const Gpu& gpu) {
+Timeline KernelTimer::take(const Gpu& gpu) {
     check(cudaStreamSynchronize(gpu.stream()));
-    std::vector<double> times(std::exchange(m_sections, 0), NAN);
-    if (!std::exchange(m_recording, false)) return times;
-    const Activity activity = stopRecording();
-    if (activity.dropped) return times;
+    Timeline timeline;
+    std::vector<double>& times = timeline.sectionNanoseconds;
+    times.assign(std::exchange(m_sections, 0), NAN);
+    if (!std::exchange(m_recording, false)) return timeline;
+    Activity activity = stopRecording();
+    timeline.droppedRecords = activity.dropped;
+    if (!activity.whole) return timeline;
 
+    std::ranges::stable_sort(activity.kernels, {}, &Launched::start);
     std::vector<bool> seen(times.size());
-    for (const auto& [launch, nanoseconds] : activity.nanoseconds) {
-        const auto found = activity.sections.find(launch);
-        if (found == activity.sections.end()) continue;
-        double& time = times.at(found->second);
-        time = nanoseconds + (seen[found->second] ? time : 0);
-        seen[found->second] = true;
+    for (const Launched& kernel : activity.kernels) {
+        const bool timed = kernel.start != 0 && kernel.end >= kernel.start;
+        const double nanoseconds = timed ? static_cast<double>(kernel.end - kernel.start) : NAN;
+        int section = TimedKernel::noSection;
+        if (const auto found = activity.sections.find(kernel.launch); found != activity.sections.end()) {
+            section = static_cast<int>(found->second);
+            times.at(section) = nanoseconds + (seen.at(section) ? times[section] : 0);
+            seen[section] = true;
+        }
+        if (!timed) continue;
+        std::string& name = m_shortNames[kernel.mangledName];
+        if (name.empty()) name = shortName(kernel.mangledName);
+        const auto sinceOpened = static_cast<int64_t>(kernel.start - m_origin);
+        timeline.kernels.push_back({name, section, static_cast<double>(sinceOpened), nanoseconds});
     }
-    return times;
+    return timeline;
 }
 
 }  // namespace kvscope::cuda

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <chrono>
+#include <unordered_map>
+
 #include "kernels/cuda/gpu.h"
 
 namespace kvscope::cuda {
@@ -15,12 +18,15 @@ public:
 
     void begin();
     void end() const;
-    // Nanoseconds by section; all NaN if records were dropped or another profiler holds CUPTI.
-    std::vector<double> take(const Gpu& gpu);
+    // It has no kernels, and all sections are NaN, if records were dropped or another profiler holds CUPTI.
+    Timeline take(const Gpu& gpu);
 
 private:
     size_t m_sections = 0;
     bool m_recording = false;
+    std::chrono::steady_clock::time_point m_opened = std::chrono::steady_clock::now();
+    uint64_t m_origin = 0;  // that moment on CUPTI's clock
+    std::unordered_map<std::string, std::string> m_shortNames;
 };
 
 }  // namespace kvscope::cuda

@@ -30,6 +30,7 @@ constexpr Shape shapes[] = {
     {3, 8, 16, 17, Scalar::F32},
     {2, 40, 24, 34, Scalar::Bf16, scaled},
     {1, 80, 5, 18, Scalar::F32},
+    {1, 512, 16, 9, Scalar::Bf16},
 };
 
 // A shape with as many heads gets these: a scale that follows the data can be any of them.
@@ -145,12 +146,15 @@ void verifyGather(Backend& backend, Case& each) {
     each.cache.store(each.tokens, each.slots);
     const DeviceCache cache(backend, each.cache);
     const auto blankFor = [&](Side side) { return Table(each.tokens[side].rows, each.tokens[side].columns); };
-    const DeviceTokens tokens(backend, Scalar::F32, {blankFor(Keys), blankFor(Values)}, each.slots);
-    backend.gather(cache.view(), tokens.view());
-    for (const Side side : {Keys, Values}) {
-        if (each.shape.absent == side) continue;
-        const Table expected = each.cache.read(side, each.slots, ReferenceCache::Reading::Rounded);
-        QVERIFY(identical((side == Keys ? tokens.keys : tokens.values).download(), expected));
+    for (const Scalar type : {Scalar::F32, Scalar::Bf16}) {
+        const DeviceTokens tokens(backend, type, {blankFor(Keys), blankFor(Values)}, each.slots);
+        backend.gather(cache.view(), tokens.view());
+        for (const Side side : {Keys, Values}) {
+            if (each.shape.absent == side) continue;
+            Table expected = each.cache.read(side, each.slots, ReferenceCache::Reading::Rounded);
+            expected.roundTo(type);
+            QVERIFY(identical((side == Keys ? tokens.keys : tokens.values).download(), expected));
+        }
     }
 }
 
