@@ -6,6 +6,8 @@ namespace kvscope {
 namespace {
 
 constexpr int tickGap = tickLength + tickPadding + 2;
+// In line heights: room for most presets, while a long typed format gives way to the plots.
+constexpr int widestNameLines = 13;
 
 int widest(const QList<QString>& texts, const QFontMetrics& metrics) {
     int width = 0;
@@ -109,7 +111,7 @@ void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHe
         QList<QString> names;
         for (const Key& row : figure.rows) names << row.name;
         const int wanted = widest(names, metrics) + keySampleWidth(metrics) + 8;
-        frame.rowNames = takeLeft(area, std::min(wanted, area.width() / 3));
+        frame.rowNames = takeLeft(area, std::min({wanted, area.width() / 3, widestNameLines * line}));
         frame.y.range = rangeOfItems(static_cast<int>(figure.rows.size()));
         frame.yTicks = partTicks(figure, plotHeight, line);
     }

@@ -69,7 +69,7 @@ Figure poolFigure(const Scene& scene) {
     if (!measured(run)) return scene.notMeasured("Pool use", comes);
 
     const auto tokens = static_cast<double>(run.results.memory.front().back().tokens);
-    Figure figure = scene.figureOfLanes("Pool use at " + numberText(tokens) + " tokens");
+    Figure figure = scene.figureOfLanes("Pool at " + numberText(tokens) + " tokens, and the bytes in use");
     const ByteUnit unit = unitFor(largestPool(run));
     Panel panel = scene.panelOfLanes([run = scene.run](int lane) { return describePool(*run, lane); });
     panel.x = axisOver("Pool (" + unit.name + ")", {0, 1.01 * largestPool(run) / unit.bytes}, Spacing::Linear);

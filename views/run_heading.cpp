@@ -2,6 +2,7 @@
 
 #include <QBoxLayout>
 
+#include "engine/records/lane_wording.h"
 #include "engine/support/wording.h"
 #include "views/plain_label.h"
 #include "views/scene.h"
@@ -17,10 +18,26 @@ QString extentText(const RunSnapshot& run) {
     return windows + " (partial: " + numberText(static_cast<double>(scored)) + " positions scored)";
 }
 
+// What the table alone could hide: it shows its first rows only.
+QString remarksText(const RunSnapshot& run) {
+    const auto count = [&](Standing standing) {
+        return std::ranges::count(run.lanes, standing, &LaneSummary::standing);
+    };
+    QStringList remarks;
+    for (const std::string& note : run.start.notes) remarks << toQString(note);
+    if (const auto failed = count(Standing::Failed); failed > 0 && !run.failed(0)) {
+        remarks << QString("%1 of the formats failed; the Faults view says where.").arg(failed);
+    }
+    if (count(Standing::WithinNoise) > 1 && !isExact(run.start)) {
+        remarks << "To rank the formats within rounding noise, set Compute to f32 and Reference to fp32.";
+    }
+    return remarks.join(' ');
+}
+
 }  // namespace
 
 RunHeading::RunHeading(const Selection& selection)
-    : m_subject(plainLabel("subject")), m_conditions(mutedLabel("conditions")) {
+    : m_subject(plainLabel("subject")), m_conditions(mutedLabel("conditions")), m_remarks(plainLabel("remarks")) {
     QFont bold = m_subject->font();
     bold.setBold(true);
     m_subject->setFont(bold);
@@ -29,6 +46,7 @@ RunHeading::RunHeading(const Selection& selection)
     layout->setSpacing(1);
     layout->addWidget(m_subject);
     layout->addWidget(m_conditions);
+    layout->addWidget(m_remarks);
     connect(&selection, &Selection::runChanged, this, [this, &selection] { showRun(*selection.run()); });
 }
 
@@ -41,9 +59,10 @@ void RunHeading::showRun(const RunSnapshot& run) {
         conditions << "noise floor " + valueText(metrics::noiseFloor, floor->kl) + " nats";
     }
     if (const auto& end = run.results.end) conditions << toQString(formatDuration(end->seconds));
-    for (const std::string& note : start.notes) conditions << toQString(note);
     m_conditions->setText(conditions.join(" · "));
     m_conditions->setToolTip(plainTooltip("Noise floor: " + toQString(metrics::noiseFloor.description)));
+    m_remarks->setText(remarksText(run));
+    m_remarks->setVisible(!m_remarks->text().isEmpty());
 }
 
 }  // namespace kvscope

@@ -18,6 +18,7 @@ private:
 
     QLabel* m_subject;
     QLabel* m_conditions;
+    QLabel* m_remarks;
 };
 
 }  // namespace kvscope

@@ -78,7 +78,9 @@ public:
 protected:
     QString footnote(const Scene& scene) const override {
         constexpr int mostWarnings = 4;
-        QStringList lines{"Counted as each format stored its own K and V. The Error view maps them by layer and head."};
+        QStringList lines{
+            "Counted as each format stored its own K and V; narrow integers always round some to zero. The Error view "
+            "maps them by layer and head."};
         if (const std::string zeros = zeroHeadsText(scene.run->results); !zeros.empty()) lines << toQString(zeros);
         for (const LaneSummary& lane : scene.run->lanes) {
             const std::string warning = warningText(lane, scene.run->start);
@@ -105,7 +107,8 @@ protected:
     QString footnote(const Scene& scene) const override {
         return QString(
                    "Bytes that the pools allocated, in pages of %1 tokens unless a format has its own, and the pages "
-                   "of tokens that stay unquantized. A pool holds one window. Formats of one size share a line.")
+                   "of tokens that stay unquantized. A pool holds one window; an unpaged format takes all of it at "
+                   "once. Formats of one size share a line.")
             .arg(scene.run->start.pageTokens);
     }
 };

@@ -122,13 +122,9 @@ void addCapacity(CLI::App& app) {
     addCount("--page-size", request->pageTokens, largestPageTokens, "Tokens in a page, unless the format sets that");
     command.add_option("--json", *jsonPath, "Also write the results as JSON")->type_name("OUT.json");
     command.callback([request, jsonPath] {
-        requireOutputs({*jsonPath}, {});
-        for (const std::string& format : request->formats) {
-            if (isPlanFile(format)) requireOutputs({*jsonPath}, {format});
-        }
+        requireOutputs({*jsonPath}, inputsOf(request->model, request->formats));
         const Capacity gpu = withProgress([&](Job& job) { return capacity(*request, job); });
-        if (!jsonPath->empty()) writeFile(*jsonPath, jsonOf(*request, gpu));
-        writeToStdout(textOf(*request, gpu));
+        deliver(textOf(*request, gpu), {jsonOutput(*jsonPath, [&] { return jsonOf(*request, gpu); })});
     });
 }
 

@@ -194,13 +194,14 @@ void runFormats(const FormatsRequest& request) {
     requireOutputs({request.jsonPath, request.planPath}, {isPlanFile(request.name) ? request.name : ""});
     const std::vector<Entry> entries =
         request.name.empty() ? entriesOf(request.engine) : std::vector{entryOf(request.name)};
-    if (!request.planPath.empty()) writeFile(request.planPath, planOf(request.name));
-    if (!request.jsonPath.empty()) {
+    const auto document = [&] {
         Json report{{"schema", 1}, {"head_size", shownHeadDim}};
         for (const Entry& entry : entries) report["formats"].push_back(jsonOf(entry));
-        writeFile(request.jsonPath, report.dump(2) + "\n");
-    }
-    writeToStdout(request.name.empty() ? listText(entries) : fullText(entries.front()));
+        return report.dump(2) + "\n";
+    };
+    deliver(
+        request.name.empty() ? listText(entries) : fullText(entries.front()),
+        {jsonOutput(request.planPath, [&] { return planOf(request.name); }), jsonOutput(request.jsonPath, document)});
 }
 
 }  // namespace

@@ -35,6 +35,10 @@ std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     return fmt::format("{}", fmt::join(traits, "; "));
 }
 
+bool isExact(const RunStart& start) {
+    return start.compute == "f32" && lowerCase(start.lanes.front().name) == "fp32";
+}
+
 std::string failedReferenceText(const std::string& reference) {
     // Both have the range of f32, so no wider type would help.
     const bool cannotOverflow = lowerCase(reference) == "bf16" || lowerCase(reference) == "fp32";

@@ -20,6 +20,9 @@ std::string faultText(const Fault& fault, const HeadStats& stats);
 // Its engine's flag, and how its pages, layers and unquantized tokens set it apart. Empty for a plain format.
 std::string traitsText(const LaneInfo& lane, const RunStart& start);
 
+// Whether the run rounds as little as one can, so that advice to repeat it in f32 would be idle.
+bool isExact(const RunStart& start);
+
 // Why a run ends when its reference fails, and the way out.
 std::string failedReferenceText(const std::string& reference);
 

@@ -77,9 +77,9 @@ std::string noiseFloorText(const std::optional<NoiseFloor>& floor) {
 std::string legend(const Lanes& lanes, const RunStart& start) {
     std::string text;
     if (std::ranges::count(lanes, Standing::WithinNoise, &LaneSummary::standing) > 0) {
-        const bool exact = start.compute == "f32" && lowerCase(lanes.front().name) == "fp32";
         text += paragraph(fmt::format("~ Within rounding noise (under {} times the floor), so listed by size. {}",
-                                      noiseMargin, exact ? "" : "To rank by KL, use --compute f32 --reference fp32."));
+                                      noiseMargin,
+                                      isExact(start) ? "" : "To rank by KL, use --compute f32 --reference fp32."));
     }
     if (std::ranges::any_of(lanes, &LaneSummary::tiedWithPrevious)) {
         text += paragraph("= Too little text was scored to tell its KL from that of the format above.");

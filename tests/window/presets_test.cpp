@@ -16,7 +16,7 @@ class PresetsTest : public QObject {
 
     enum Lane : uint8_t { Bf16, Residual, Idle, Overflowing, Long };
     static constexpr auto residual = "kivi:2bit";
-    static constexpr auto idle = "vllm-mlx:8bit";
+    static constexpr auto idle = "vllm-mlx:8bit+group=32";
     static constexpr auto overflowing = "fp8_e4m3+overflow+scale=0.001";
     static constexpr auto longName = "int4+rule=minmax+group=32+scale_type=bf16+rounding=away+sinks=4+k.centre+rotate";
 
@@ -65,7 +65,7 @@ private slots:
 
     void explainsABadTypedFormatAndAddsNothing() {
         Driver user({});
-        user.type("typedFormat", "q4_0+sinsk=4");
+        user.type("typedFormat", "q4_0+sinkss=4");
         QVERIFY(user.find<QLabel>("formatMessage").text().contains("'sinks'"));
         QTest::keyClick(&user.find<QWidget>("typedFormat"), Qt::Key_Return);
         QCOMPARE(listed(user, "your own"), QStringList());
@@ -137,6 +137,7 @@ private slots:
         QCOMPARE(user.settled(), ExitDone);
         QCOMPARE(user.cell(overflowing, "Standing"), "fails in layer 0, head 0, K");
         QCOMPARE(user.cell(residual, "KL (nats)"), alone.cell(residual, "KL (nats)"));
+        QVERIFY(user.find<QLabel>("remarks").text().contains("1 of the formats failed"));
         QVERIFY(footnote(user, "Faults").contains("NaN or infinity first appears in layer 0"));
         const auto shares = plottedBars(user.find<QWidget>("faults"));
         QVERIFY(shares[Overflowing].back() > 50);
@@ -164,10 +165,9 @@ private slots:
     }
 
     void theAdviceForRoundingNoiseNamesBothSettings() {
-        Driver user({});
-        const QAbstractItemModel& model = *user.find<QTreeView>("ranking").model();
-        const QString advice = model.headerData(model.columnCount() - 1, Qt::Horizontal, Qt::ToolTipRole).toString();
-        QVERIFY(advice.contains("Compute set to f32 and Reference to fp32"));
+        Driver user(running({"fp16", "fp32"}));
+        QCOMPARE(user.settled(), ExitDone);
+        QVERIFY(user.find<QLabel>("remarks").text().contains("set Compute to f32 and Reference to fp32"));
     }
 };
 

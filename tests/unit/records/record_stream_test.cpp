@@ -7,6 +7,7 @@
 
 #include <QTemporaryDir>
 #include <QTest>
+#include <fstream>
 
 #include "engine/records/record_codec.h"
 #include "engine/records/run_file.h"
@@ -205,7 +206,7 @@ private slots:
     }
 
     void anEarlierFileStaysUntilARunWithScoresEnds() {
-        const std::filesystem::path folder = m_path + ".folder";
+        const std::filesystem::path folder = m_path.parent_path() / "folder";
         std::filesystem::create_directory(folder);
         for (const bool scored : {false, true}) {
             writeFile(folder / "run.kvs", "earlier");

@@ -25,7 +25,7 @@ bool refuses(T record, void (*change)(std::type_identity_t<T>&), const char* rea
 double figure(std::string_view key, const HeadStats& head, int lane = 1) {
     const auto metric = std::ranges::find(headMetrics(), key, &HeadMetric::key);
     if (metric == headMetrics().end()) throw std::out_of_range(std::string(key));
-    return metric->of(head, sample::start().lanes[lane]);
+    return metric->of(head, sample::start().lanes[lane].sides);
 }
 
 }  // namespace
