@@ -12,7 +12,10 @@ bool readsOwnCallRaw(const LayerFormat& format) {
            std::ranges::any_of(format.sides, [](const SideFormat& side) { return side.timing != Timing{}; });
 }
 
+// Layers that all keep the same tokens share one block table, so vLLM leaves each its own size.
 void padToLargestPage(std::vector<CacheLayer>& layers) {
+    const auto windowOf = [](const CacheLayer& layer) { return layer.shape.window; };
+    if (std::ranges::adjacent_find(layers, std::not_equal_to(), windowOf) == layers.end()) return;
     size_t largest = 0;
     for (const CacheLayer& layer : layers) largest = std::max(largest, layer.codes.pageBytes());
     for (CacheLayer& layer : layers) {

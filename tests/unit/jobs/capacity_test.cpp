@@ -114,6 +114,25 @@ private Q_SLOTS:
         }
     }
 
+    // Scales inside the page keep the smaller from dividing the larger.
+    void pagesAreUnifiedOnlyAcrossKindsOfLayer() {
+        const auto pageSizes = [](const char* format, int firstWindow) {
+            const std::array layers{LayerDescription{8, 8, 128, firstWindow}, LayerDescription{8, 2, 256}};
+            const auto layouts = shapeCache(parseFormat(format), layers, Scalar::Bf16, 16, 64).codeLayouts();
+            return std::vector{layouts[0].pageBytes(), layouts[1].pageBytes()};
+        };
+        using Sizes = std::vector<size_t>;
+        QCOMPARE(pageSizes("vllm:int8_per_token_head", 32), (Sizes{33792, 33792}));
+        QCOMPARE(pageSizes("vllm:int8_per_token_head", 0), (Sizes{33792, 16640}));
+        QCOMPARE(pageSizes("vllm:fp8", 32), (Sizes{32768, 16384}));
+    }
+
+    void skippedLayersDoNotPadTheOthers() {
+        const Capacity gpu = capacityOf(shaped(32, {32, 8, 128}, 1024 * mebibyte, {"vllm:turboquant_4bit_nc"}));
+        const std::vector<PageLayout> layouts = gpu.formats.front().plan.shape.codeLayouts();
+        QCOMPARE(pageBytesOf(layouts), size_t{16} * 8 * (4 * 512 + 28 * 134));
+    }
+
     void kvHeadsAreCopiedWhereRanksOutnumberThem() {
         CapacityRequest request = shaped(4, {32, 4, 128}, 64 * mebibyte, {"bf16"});
         const auto tokensWith = [&](int ranks) {
