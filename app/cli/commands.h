@@ -4,13 +4,11 @@
 
 #include "app/options/exit_status.h"
 #include "engine/jobs/bench.h"
-#include "engine/jobs/generate.h"
 
 // The commands, once their options are parsed. An empty path asks for no file.
 namespace kvscope {
 
 ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath);
-void runGenerate(const GenerateRequest& request, const std::string& jsonPath);
 void runBench(const BenchRequest& request, const std::string& jsonPath);
 void runTokenize(const std::string& model, const std::string& textPath);
 

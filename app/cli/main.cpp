@@ -6,6 +6,7 @@
 #include "app/cli/capacity_command.h"
 #include "app/cli/commands.h"
 #include "app/cli/formats_command.h"
+#include "app/cli/generate_command.h"
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/roundtrip.h"
@@ -20,7 +21,6 @@ constexpr int largestBatch = 1 << 16;
 // The options of all commands; a run fills those of one.
 struct Arguments {
     CompareRequest compare;
-    GenerateRequest generate;
     BenchRequest bench;
     RoundtripRequest roundtrip;
     std::string runPath;
@@ -38,21 +38,6 @@ void addCompare(CLI::App& app, Arguments& arguments) {
     command.add_option("--out", arguments.runPath, "Save the run, text included, for the window")->type_name("RUN.kvs");
     addJsonOption(command, arguments.jsonPath);
     command.callback([&] { arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath); });
-}
-
-void addGenerate(CLI::App& app, Arguments& arguments) {
-    GenerateRequest& request = arguments.generate;
-    CLI::App& command = *app.add_subcommand("generate", "Continue a prompt greedily with each cache format");
-    addModelOption(command, request.model)->capture_default_str();
-    command.add_option("--prompt", request.prompt, "The text to continue, as given, with no chat format")->required();
-    addFormatOption(command, request.formats);
-    addReferenceOption(command, request.reference);
-    command.add_option("--max-tokens", request.maxTokens, "Tokens to generate at most")
-        ->transform(wholeNumber(1, largestCtx))
-        ->capture_default_str();
-    addDeviceOptions(command, request.device);
-    addJsonOption(command, arguments.jsonPath);
-    command.callback([&] { runGenerate(request, arguments.jsonPath); });
 }
 
 void addBench(CLI::App& app, Arguments& arguments) {
@@ -74,7 +59,10 @@ void addBench(CLI::App& app, Arguments& arguments) {
         ->transform(wholeNumber(1, largestCtx));
     addFormatOption(command, request.formats);
     addList("--kernel", request.kernels, "The kernels to time (default: decode)")
-        ->transform(CLI::IsMember({"decode", "block", "prefill", "store"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"decode", "block", "prefill", "store", "gather"}, CLI::ignore_case));
+    command.add_flag("--ragged", request.ragged, "Give the sequences seeded lengths from ctx/8 to ctx");
+    command.add_option("--window", request.window, "Attend over a sliding window of this many tokens")
+        ->transform(wholeNumber(1, largestCtx));
     addDeviceOptions(command, request.device);
     addJsonOption(command, arguments.jsonPath);
     command.callback([&] { runBench(request, arguments.jsonPath); });
@@ -110,7 +98,7 @@ ExitStatus run(int argc, char** argv) {
     app.require_subcommand(1);
     Arguments arguments;
     addCompare(app, arguments);
-    addGenerate(app, arguments);
+    addGenerate(app, arguments.status);
     addBench(app, arguments);
     addRoundtrip(app, arguments.roundtrip);
     addTokenize(app, arguments.compare);
@@ -119,6 +107,7 @@ ExitStatus run(int argc, char** argv) {
     app.add_subcommand("worker", "Serve the window on stdin and stdout")->callback([&] {
         arguments.status = runWorker();
     });
+    refuseEmptyValues(app);
     if (argc == 1) throw InputError("{}", app.help());
     requireKnownCommand(app, argv[1]);
     try {
