@@ -31,5 +31,5 @@ fi
 install_for_product
 # A folder that is configured already keeps its options.
 [[ -f $build/app/window/cmake_install.cmake ]] || configure -DKVSCOPE_TESTS=OFF
-compile kvscope kvscope-cli
+compile all
 exec "${start[@]}" "$@"

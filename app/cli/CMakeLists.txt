@@ -1,6 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h)
 add_executable(kvscope-cli ${sources})
 target_link_libraries(kvscope-cli PRIVATE kvscope_options kvscope_jobs kvscope_report)
-if(TARGET kvscope-cuda)
-    add_dependencies(kvscope-cli kvscope-cuda)
-endif()

@@ -3,13 +3,13 @@
 #include <string>
 
 #include "app/options/exit_status.h"
-#include "engine/jobs/bench.h"
+#include "engine/records/compare_request.h"
 
 // The commands, once their options are parsed. An empty path asks for no file.
 namespace kvscope {
 
-ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath);
-void runBench(const BenchRequest& request, const std::string& jsonPath);
+ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath,
+                      const std::string& tracePath);
 void runTokenize(const std::string& model, const std::string& textPath);
 
 // Serves the window: reads a request from stdin and writes its records to stdout, until stdin closes.

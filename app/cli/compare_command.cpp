@@ -8,8 +8,9 @@
 
 namespace kvscope {
 
-ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath) {
-    requireOutputs({runPath, jsonPath}, inputsOf(request));
+ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath,
+                      const std::string& tracePath) {
+    requireOutputs({runPath, jsonPath, tracePath}, inputsOf(request));
     std::optional<GrowingRunFile> runFile;
     if (!runPath.empty()) runFile.emplace(runPath);
 
@@ -21,6 +22,8 @@ ExitStatus runCompare(const CompareRequest& request, const std::string& runPath,
         if (runFile) runFile->append(record);
     };
     Job job(keep, stopOnSignal());
+    Trace trace;
+    if (!tracePath.empty()) job.traceInto(trace);
     const RunEnd end = compare(request, job);
     line.erase();
 
@@ -32,7 +35,9 @@ ExitStatus runCompare(const CompareRequest& request, const std::string& runPath,
             writeToStderr("Nothing was scored, so " + runPath + " stays as it was.");
     };
     if (results.start) {
-        deliver(textReport(results), {{runPath, finishRun}, jsonOutput(jsonPath, [&] { return jsonReport(results); })});
+        deliver(textReport(results), {{runPath, finishRun},
+                                      jsonOutput(jsonPath, [&] { return jsonReport(results); }),
+                                      traceOutput(tracePath, trace)});
     }
     return exitStatusOf(end.outcome);
 }

@@ -3,6 +3,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "app/cli/bench_command.h"
 #include "app/cli/capacity_command.h"
 #include "app/cli/commands.h"
 #include "app/cli/formats_command.h"
@@ -16,15 +17,13 @@
 namespace kvscope {
 namespace {
 
-constexpr int largestBatch = 1 << 16;
-
 // The options of all commands; a run fills those of one.
 struct Arguments {
     CompareRequest compare;
-    BenchRequest bench;
     RoundtripRequest roundtrip;
     std::string runPath;
     std::string jsonPath;
+    std::string tracePath;
     ExitStatus status = ExitDone;
 };
 
@@ -37,35 +36,10 @@ void addCompare(CLI::App& app, Arguments& arguments) {
     addCompareOptions(command, arguments.compare);
     command.add_option("--out", arguments.runPath, "Save the run, text included, for the window")->type_name("RUN.kvs");
     addJsonOption(command, arguments.jsonPath);
-    command.callback([&] { arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath); });
-}
-
-void addBench(CLI::App& app, Arguments& arguments) {
-    BenchRequest& request = arguments.bench;
-    CLI::App& command = *app.add_subcommand("bench", "Time each format's kernels against the device's read ceiling");
-    const auto addList = [&](const std::string& name, auto& values, const std::string& help) {
-        return command.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
-    };
-    auto* model = addModelOption(command, request.model)->capture_default_str();
-    addList("--heads", request.heads, "Query heads, KV heads and head size, in place of a model's")
-        ->type_name("Q,KV,DIM")
-        ->transform(wholeNumber(1, largestBatch))
-        ->excludes(model);
-    addList("--batch", request.batches, "Sequences in a call (default: 1)")
-        ->type_name("B,...")
-        ->transform(wholeNumber(1, largestBatch));
-    addList("--ctx", request.contexts, "Tokens in each sequence (default: 4096)")
-        ->type_name("N,...")
-        ->transform(wholeNumber(1, largestCtx));
-    addFormatOption(command, request.formats);
-    addList("--kernel", request.kernels, "The kernels to time (default: decode)")
-        ->transform(CLI::IsMember({"decode", "block", "prefill", "store", "gather"}, CLI::ignore_case));
-    command.add_flag("--ragged", request.ragged, "Give the sequences seeded lengths from ctx/8 to ctx");
-    command.add_option("--window", request.window, "Attend over a sliding window of this many tokens")
-        ->transform(wholeNumber(1, largestCtx));
-    addDeviceOptions(command, request.device);
-    addJsonOption(command, arguments.jsonPath);
-    command.callback([&] { runBench(request, arguments.jsonPath); });
+    command.add_option("--trace", arguments.tracePath, std::string(traceHelp))->type_name("OUT.json");
+    command.callback([&] {
+        arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath, arguments.tracePath);
+    });
 }
 
 void addRoundtrip(CLI::App& app, RoundtripRequest& request) {
@@ -99,7 +73,7 @@ ExitStatus run(int argc, char** argv) {
     Arguments arguments;
     addCompare(app, arguments);
     addGenerate(app, arguments.status);
-    addBench(app, arguments);
+    addBench(app, arguments.status);
     addRoundtrip(app, arguments.roundtrip);
     addTokenize(app, arguments.compare);
     addFormats(app);

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "engine/report/terminal_text.h"
+#include "engine/report/trace_report.h"
 #include "engine/support/files.h"
 #include "engine/support/wording.h"
 
@@ -38,6 +39,18 @@ void writeToStderr(std::string_view message) {
 
 Output jsonOutput(const std::string& path, std::function<std::string()> document) {
     return {path, [path, document = std::move(document)] { writeFile(path, document()); }};
+}
+
+Output traceOutput(const std::string& path, const Trace& trace) {
+    return jsonOutput(path, [&] {
+        if (trace.omittedEvents > 0) {
+            writeToStderr(fmt::format("The trace holds the first {} kernels, and leaves out the other {}.",
+                                      trace.events.size(), trace.omittedEvents));
+        }
+        if (trace.droppedRecords > 0)
+            writeToStderr(fmt::format("The trace has gaps: CUPTI dropped {} records.", trace.droppedRecords));
+        return chromeTrace(trace);
+    });
 }
 
 void deliver(const std::string& text, const std::vector<Output>& outputs) {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/jobs/job.h"
+#include "engine/records/trace.h"
 
 namespace kvscope {
 
@@ -19,6 +20,10 @@ struct Output {
 };
 
 Output jsonOutput(const std::string& path, std::function<std::string()> document);
+
+constexpr std::string_view traceHelp = "Also write the kernels' timeline as a Chrome trace";
+// It says so if the trace is not whole.
+Output traceOutput(const std::string& path, const Trace& trace);
 
 // Prints the text, on stderr if an output takes stdout, and then writes the outputs. A failure costs none of the
 // others: all causes are thrown together at the end.

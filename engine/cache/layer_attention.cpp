@@ -102,23 +102,27 @@ private:
         const int kept = !format ? given.count : m_layer.format.promptQueriesQuantized ? 0 : m_reading.promptRows;
         if (kept == given.count && m_layer.format.sides[Keys].hadamard.size == 1) return given;
         const Rows queries = m_workspace.rows(Use::Queries, given.type, given.count, given.width);
-        m_store.turn(Keys, LayerStore::Turn::Alongside, given, queries);
-        if (format && kept < given.count) quantize(queries.slice(kept, given.count - kept), format->quantizer);
+        // Without a rotation, turning only copies.
+        const bool rotates = m_layer.format.sides[Keys].hadamard.size > 1;
+        const int turned = rotates ? given.count : kept;
+        if (turned > 0)
+            m_store.turn(Keys, LayerStore::Turn::Alongside, given.slice(0, turned), queries.slice(0, turned));
+        if (const int count = given.count - kept; format && count > 0) {
+            quantize((rotates ? queries : given).slice(kept, count), format->quantizer, queries.slice(kept, count));
+        }
         return queries;
     }
 
     // Through the K side of scratch pages.
-    void quantize(Rows queries, const Quantizer& quantizer) {
+    void quantize(Rows queries, const Quantizer& quantizer, Rows out) {
         const LayerDescription& shape = m_layer.shape;
         const PageLayout layout = makePageLayout(quantizer, quantizer, shape.queryHeads, shape.headDim, rawPageTokens);
         const CacheView pages{
             m_workspace.bytes(Use::Pages, layout.pageBytes() * divideUp(queries.count, rawPageTokens)), layout,
             m_store.scales().ofQueries()};
         const int32_t* slots = m_workspace.consecutiveSlots(0, queries.count);
-        const Rows decoded = m_workspace.rows(Use::Floats, Scalar::F32, queries.count, queries.width);
         m_backend.store(pages, oneSide(Keys, queries, slots));
-        m_backend.gather(pages, oneSide(Keys, decoded, slots));
-        m_backend.turn({.in = decoded, .out = queries, .headDim = shape.headDim, .rotation = {}});
+        m_backend.gather(pages, oneSide(Keys, out, slots));
     }
 
     bool needsExpanding(const Stretch& stretch) const {
@@ -177,6 +181,7 @@ private:
         call.cache = {m_workspace.bytes(Use::Pages, layout.pageBytes() * call.tableStride * call.sequences), layout};
         const int32_t* counting = m_workspace.consecutiveSlots(0, call.sequences * call.tableStride * rawPageTokens);
         call.blockTables = counting;
+        const Scalar narrowest = m_store.modelType() == Scalar::Bf16 ? Scalar::Bf16 : Scalar::F32;
         for (size_t sequence = 0; sequence < m_reading.sequences.size(); ++sequence) {
             const Range tokens = stretch.tokensOf(sequence, m_rowsPerSequence);
             for (size_t row = sequence * m_rowsPerSequence; row < (sequence + 1) * m_rowsPerSequence; ++row) {
@@ -185,7 +190,8 @@ private:
             }
             if (tokens.size() == 0) continue;
             for (const Side side : {Keys, Values}) {
-                const Rows rows = m_store.fetch(side, stretch.raw[side], m_reading.sequences[sequence], tokens);
+                const Rows rows =
+                    m_store.fetch(side, stretch.raw[side], m_reading.sequences[sequence], tokens, narrowest);
                 m_backend.store(call.cache,
                                 oneSide(side, rows, counting + sequence * call.tableStride * rawPageTokens));
             }

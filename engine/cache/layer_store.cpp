@@ -139,7 +139,7 @@ void LayerStore::quantizeHeld(Side side, const Write& write, const Held& held, C
     observer.stored(view, oneSide(side, rows.slice(redone, rows.count - redone), slots + redone), write.codedBefore);
 }
 
-Rows LayerStore::fetch(Side side, bool raw, const Held& held, Range tokens) const {
+Rows LayerStore::fetch(Side side, bool raw, const Held& held, Range tokens, Scalar type) const {
     const SideFormat& format = m_layer.format.sides[side];
     const Grouping grouping = raw ? Grouping::Channels : format.grouping;
     const int groupSize = m_layer.codes.sides[side].quantizer.groupSize;
@@ -147,7 +147,8 @@ Rows LayerStore::fetch(Side side, bool raw, const Held& held, Range tokens) cons
     if (grouping == Grouping::Tokens) whole = {tokens.begin / groupSize * groupSize, roundUp(tokens.end, groupSize)};
     if (grouping == Grouping::Strided) whole = {0, (*held.coded)[side].extent};
     const int width = m_layer.shape.kvHeads * m_layer.shape.headDim;
-    const Rows rows = m_workspace.rows(Use::Floats, Scalar::F32, whole.size(), width);
+    const Rows rows =
+        m_workspace.rows(Use::Floats, grouping == Grouping::Channels ? type : Scalar::F32, whole.size(), width);
     if (grouping == Grouping::Channels) {
         fetchInto(side, raw, held, whole, rows);
     } else {

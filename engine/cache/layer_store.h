@@ -45,8 +45,9 @@ public:
     void storeAll(bool raw, TokenRows rows, std::span<const PagedCache::Claim> claims, CacheObserver& observer) const;
     void apply(const std::array<Write, sideCount>& writes, const Held& held, const FreshTokens& fresh,
                CacheObserver& observer) const;
-    // Dequantized or raw tokens, still turned, as dense F32 rows that last until the next call.
-    Rows fetch(Side side, bool raw, const Held& held, Range tokens) const;
+    // Dequantized or raw tokens, still turned, as dense rows that last until the next call. Those that have to be
+    // regrouped are F32, whatever the type.
+    Rows fetch(Side side, bool raw, const Held& held, Range tokens, Scalar type = Scalar::F32) const;
     // The same, into `out`, with each token from where attention reads it.
     void fetchAsRead(Side side, const Held& held, int firstPosition, Rows out) const;
     // Makes coded tokens raw again.

@@ -30,6 +30,14 @@ double Workspace::bytesFor(const CachePlan& plan) {
     return growth * most;
 }
 
+size_t Workspace::heldBytes() const {
+    return std::transform_reduce(m_rooms.begin(), m_rooms.end(), size_t{0}, std::plus(), std::mem_fn(&Room::bytes));
+}
+
+void Workspace::release() {
+    for (Room& room : m_rooms) room = {};
+}
+
 std::byte* Workspace::grow(Room& room, size_t bytes) {
     if (bytes > room.bytes) {
         bytes = std::max(bytes, static_cast<size_t>(growth * static_cast<double>(room.bytes)));

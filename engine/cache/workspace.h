@@ -38,6 +38,10 @@ public:
     // The slots from `first` on.
     const int32_t* consecutiveSlots(int first, int count);
 
+    // Lists of numbers apart.
+    size_t heldBytes() const;
+    void release();
+
 private:
     struct Room {
         Buffer buffer;

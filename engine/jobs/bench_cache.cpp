@@ -1,11 +1,23 @@
 #include "engine/jobs/bench_cache.h"
 
-#include <numeric>
+#include "engine/jobs/bench_checks.h"
 
 namespace kvscope {
 namespace {
 
-constexpr int gatheredTokens = 8192;
+class StoreCheck : public CacheObserver {
+public:
+    explicit StoreCheck(Backend& backend) : m_backend(backend) {}
+
+    void stored(const CacheView& cache, const TokenRows& originals, int /*firstPosition*/) override {
+        if (originals.count() > 0) error = worseError(error.value_or(0), storeError(m_backend, cache, originals));
+    }
+
+    std::optional<double> error;  // none if all tokens stayed raw
+
+private:
+    Backend& m_backend;
+};
 
 }  // namespace
 
@@ -30,6 +42,12 @@ void BenchCache::attend(int queries, int block, CacheObserver& observer, int lay
     m_cache.attend(layer, m_sequences, m_activations.queries(rows), m_activations.output(rows), block, observer);
 }
 
+double BenchCache::relativeError(int queriesOfEach, int block) {
+    const int rows = rowsFor(queriesOfEach);
+    return attentionError(m_cache,
+                          {timedLayer, m_sequences, m_activations.queries(rows), m_activations.output(rows), block});
+}
+
 void BenchCache::cut(int tokens) {
     m_lastTokens = tokens;
     std::vector<Feed> feeds;
@@ -43,6 +61,21 @@ void BenchCache::cut(int tokens) {
 void BenchCache::store(CacheObserver& observer, int layer) {
     m_cache.runLayer(layer, m_activations.tokens(layer, rowsFor(m_lastTokens)), observer);
     if (layer == timedLayer) m_cache.endStep();
+}
+
+double BenchCache::checkStore() {
+    refill();  // or the pages would be right already
+    CacheObserver unobserved;
+    StoreCheck check(m_backend);
+    cut(m_lastTokens);
+    store(unobserved, warmingLayer);
+    store(check, timedLayer);
+    const LayerStep given = m_activations.tokens(timedLayer, rowsFor(m_lastTokens));
+    const double error = check.error ? *check.error
+                                     : worseError(differenceFromCache(Keys, given.sides[Keys]),
+                                                  differenceFromCache(Values, given.sides[Values]));
+    refill();
+    return error;
 }
 
 void BenchCache::refill() {
@@ -67,8 +100,7 @@ void BenchCache::chooseGathered(int tokens) {
 void BenchCache::gather(CacheObserver& observer, int layer) {
     const LayerStore& store = m_cache.store(layer);
     const int rows = rowsFor(m_lastTokens);
-    const TokenRows out{{m_activations.gathered(layer, Keys, rows), m_activations.gathered(layer, Values, rows)},
-                        m_gatheredSlots.data()};
+    const TokenRows out = gatheredRows(layer, rows);
     observer.begin(Phase::Attend);
     KernelCost cost;
     for (const Side side : {Keys, Values}) {
@@ -88,51 +120,32 @@ void BenchCache::gather(CacheObserver& observer, int layer) {
     observer.end(Phase::Attend, cost);
 }
 
-double BenchCache::relativeError(int queriesOfEach) {
-    const int dim = m_layer.headDim;
-    const int kvWidth = m_layer.kvHeads * dim;
-    const int groupWidth = m_layer.queryHeads / m_layer.kvHeads * dim;
-    const int rowCount = rowsFor(queriesOfEach);
-    const int length = m_lengths.back();
-    const auto lastGroup = [&](Rows rows) {
-        return downloadRows(m_backend, rows.slice(rows.count - 1, 1).columns(rows.width - groupWidth, groupWidth));
-    };
-    const std::vector<float> queries = lastGroup(m_activations.queries(rowCount));
-    std::vector<double> sums(groupWidth);
-    std::vector<double> weights(groupWidth / dim);
+double BenchCache::checkGather() {
+    const LayerStore& store = m_cache.store(timedLayer);
+    TokenRows gathered = gatheredRows(timedLayer, rowsFor(m_lastTokens));
+    if (store.layer().rawIndex < 0) return gatherError(m_backend, store.view(false), gathered);
 
-    const size_t slabRows = size_t{sideCount} * std::min(length, gatheredTokens);
-    const DeviceRows room(m_backend, Scalar::F32, slabRows, kvWidth);
-    std::vector<float> slab(slabRows * kvWidth);
-    const int window = m_layer.window;
-    for (int first = window > 0 ? std::max(0, length - window) : 0; first < length; first += gatheredTokens) {
-        const int count = std::min(gatheredTokens, length - first);
-        const Rows keys = room.view(count, kvWidth);
-        for (const Side side : {Keys, Values}) {
-            m_cache.readBack(timedLayer, m_sequences.back(), side, first, keys.slice(side * count, count));
-        }
-        m_backend.download(slab.data(), keys.data, sizeof(float) * sideCount * count * kvWidth);
-        for (size_t token = 0; token < static_cast<size_t>(count); ++token) {
-            const float* key = &slab[(token + 1) * kvWidth - dim];
-            const float* value = key + static_cast<size_t>(count) * kvWidth;
-            for (size_t head = 0; head < weights.size(); ++head) {
-                // Scores of normal data are small, so f64 needs no running maximum.
-                const double weight =
-                    std::exp(std::inner_product(key, key + dim, &queries[head * dim], 0.0) / std::sqrt(dim));
-                weights[head] += weight;
-                for (int channel = 0; channel < dim; ++channel) sums[head * dim + channel] += weight * value[channel];
-            }
-        }
-    }
-    const std::vector<float> output = lastGroup(m_activations.output(rowCount));
-    std::array<ErrorSums, 2> errors{};
-    for (size_t index = 0; index < output.size(); ++index) {
-        const double expected = sums[index] / weights[index / dim];
-        ErrorSums& error = errors[hasMean(static_cast<int>(index)) ? 1 : 0];
-        error.signal += expected * expected;
-        error.noise += (output[index] - expected) * (output[index] - expected);
-    }
-    return std::sqrt(std::max(errors[0].noise / errors[0].signal, errors[1].noise / errors[1].signal));
+    // The host cannot tell where each token came from, so it checks the kernel on the codes apart from the rest.
+    const double rest = worseError(differenceFromCache(Keys, gathered.sides[Keys]),
+                                   differenceFromCache(Values, gathered.sides[Values]));
+    std::vector<int32_t> slots;
+    const int coded = m_cache.codedTokens(m_sequences.back());
+    store.pool(false).appendSlots(m_sequences.back(), {std::max(0, coded - m_lastTokens), coded}, slots);
+    m_gatheredSlots.upload(slots);
+    gathered = gatheredRows(timedLayer, static_cast<int>(slots.size()));
+    if (!slots.empty()) m_backend.gather(store.view(false), gathered);
+    return worseError(rest, gatherError(m_backend, store.view(false), gathered));
+}
+
+TokenRows BenchCache::gatheredRows(int layer, int rows) const {
+    return {{m_activations.gathered(layer, Keys, rows), m_activations.gathered(layer, Values, rows)},
+            m_gatheredSlots.data()};
+}
+
+double BenchCache::differenceFromCache(Side side, Rows rows) {
+    const Rows held = m_workspace.rows(Workspace::Use::Sum, Scalar::F32, 1, rows.width);
+    m_cache.readBack(timedLayer, m_sequences.back(), side, m_lengths.back() - 1, held);
+    return relativeDifference(downloadRows(m_backend, held), downloadRows(m_backend, rows.slice(rows.count - 1, 1)));
 }
 
 }  // namespace kvscope

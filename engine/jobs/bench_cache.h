@@ -16,22 +16,30 @@ public:
 
     // The last `queries` tokens of each sequence attend, in blocks as KvCache::attend has them.
     void attend(int queries, int block, CacheObserver& observer, int layer = timedLayer);
-    // Of that call's last row and last KV head, against f64 attention on the dequantized cache.
-    double relativeError(int queriesOfEach);
+    // Of that call, on the timed layer.
+    double relativeError(int queriesOfEach, int block = 1);
 
     // Takes tokens from the end of each sequence, and begins the step in which each layer stores others there. The
     // timed layer comes last.
     void cut(int tokens);
     void store(CacheObserver& observer, int layer);
-    // Puts the first ones back.
-    void refill();
+    // Of one more such step. It leaves the tokens that were there at first.
+    double checkStore();
 
     // The last tokens of each sequence.
     void chooseGathered(int tokens);
     void gather(CacheObserver& observer, int layer);
+    double checkGather();
+
+    // What calls have asked for since it was last released.
+    Workspace& scratch() { return m_workspace; }
 
 private:
     int rowsFor(int tokensOfEach) const { return static_cast<int>(m_sequences.size()) * tokensOfEach; }
+    void refill();
+    TokenRows gatheredRows(int layer, int rows) const;
+    // Of the last token of the last sequence, which `rows` end with.
+    double differenceFromCache(Side side, Rows rows);
 
     Backend& m_backend;
     LayerDescription m_layer;

@@ -64,6 +64,10 @@ SeededTokens::SeededTokens(Backend& backend, Scalar type, int longestSequence, i
     }
 }
 
+double SeededTokens::bytesFor(int longestSequence) {
+    return 4.0 * (longestSequence + startingRows) * (strideOf(Keys) + strideOf(Values));
+}
+
 Rows SeededTokens::rowsOf(Side side, int layer, Sequence sequence, Range tokens, int width) const {
     std::seed_seq key{static_cast<int>(side), layer, sequence};
     std::array<uint32_t, 1> hash{};

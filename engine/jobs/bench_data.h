@@ -22,6 +22,8 @@ class SeededTokens {
 public:
     SeededTokens(Backend& backend, Scalar type, int longestSequence, int widestRow);
 
+    static double bytesFor(int longestSequence);
+
     // Stores these tokens of a prompt in all layers, at most `queries.count` in a step. Nothing attends, but a format
     // may take a scale from the queries.
     void fill(KvCache& cache, Sequence sequence, Range tokens, Rows queries) const;

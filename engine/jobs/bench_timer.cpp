@@ -8,19 +8,73 @@ namespace kvscope {
 namespace {
 
 constexpr int samplesPerRound = 5;
-constexpr size_t mostSamples = 40;
+constexpr int mostSamples = 40;
 constexpr double secondsPerMeasurement = 0.25;
 constexpr size_t evictionFactor = 4;
-
-double quartile(std::vector<double> values, size_t which) {
-    std::ranges::sort(values);
-    return values[values.size() * which / 4];
-}
+constexpr int mostAttempts = 3;
+constexpr int fewestWallSamples = 3;
+// A run of calls is as long as a model has layers, unless they are so long that no gap between them matters.
+constexpr double mostPairsInARun = 16;
+constexpr double microsecondsPerRun = 2000;
 
 }  // namespace
 
-ColdTimer::ColdTimer(Backend& backend, size_t largestRead)
+double Samples::quartile(size_t which) const {
+    std::vector<double> sorted = m_values;
+    std::ranges::sort(sorted);
+    return sorted.at(sorted.size() * which / 4);
+}
+
+Sections::Taken timeRound(Backend& backend, Sections& sections, const std::function<void()>& round,
+                          BenchConditions& conditions) {
+    for (int attempt = 0; attempt < mostAttempts; ++attempt) {
+        round();
+        sections.end();
+        const DeviceState state = backend.state();
+        Sections::Taken taken = sections.take();
+        conditions.add({state.clockMhz,
+                        state.clockMhz,
+                        state.memoryClockMhz,
+                        {state.throttledBy.begin(), state.throttledBy.end()},
+                        taken.timeline.droppedRecords});
+        if (!taken.timeline.kernels.empty()) return taken;
+    }
+    throw std::runtime_error("CUPTI gave no kernel times. Close any other profiler and try again.");
+}
+
+Samples timeWall(Backend& backend, const std::function<void()>& work, int most) {
+    const auto wait = [&] { backend.takeTimeline(); };
+    Samples samples;
+    wait();
+    const Stopwatch all;
+    while (samples.count() < most && (samples.count() < fewestWallSamples || all.seconds() < secondsPerMeasurement)) {
+        const Stopwatch one;
+        work();
+        wait();
+        samples.add(1e6 * one.seconds());
+    }
+    return samples;
+}
+
+bool hasGraphs(Backend& backend) {
+    const Buffer some = backend.allocate(chunkBytes);
+    return static_cast<bool>(backend.recordGraph([&] { backend.readThrough(some.get(), chunkBytes); }));
+}
+
+std::function<void()> runAsGraph(Backend& backend, const std::function<void()>& work) {
+    bool begun = false;
+    std::function<void()> graph = backend.recordGraph([&] {
+        begun = true;
+        work();
+    });
+    if (graph) graph();
+    if (!begun) work();
+    return graph;
+}
+
+ColdTimer::ColdTimer(Backend& backend, size_t largestRead, Trace* trace)
     : m_backend(backend),
+      m_sections(backend, trace),
       m_evictionBytes(evictionBytes(backend)),
       m_largestRead(largestRead),
       m_memory(backend.allocate(m_evictionBytes + largestRead)) {
@@ -36,7 +90,7 @@ size_t ColdTimer::evictionBytes(const Backend& backend) {
     return roundUp<size_t>(evictionFactor * backend.info().cacheBytes, 1 << 20);
 }
 
-void ColdTimer::measure(const TimedCall& call, BenchRow& row) {
+bool ColdTimer::measure(const TimedCall& call, int lane, BenchRow& row) {
     CacheObserver unobserved;
     CostCounter cost;
     call.prepare();
@@ -44,49 +98,85 @@ void ColdTimer::measure(const TimedCall& call, BenchRow& row) {
     call.run(timedLayer, cost);
     row.bytes = cost.total.bytes;
     row.operations = cost.total.operations;
+    if (row.graph) {
+        std::array<std::function<void()>, benchLayers> graphs;
+        call.prepare();
+        for (const int layer : {warmingLayer, timedLayer}) {
+            graphs[layer] = runAsGraph(m_backend, [&] { call.run(layer, unobserved); });
+        }
+        if (!graphs[warmingLayer] || !graphs[timedLayer]) return false;
+        measureKernels({[] {}, [&](int layer, CacheObserver&) { graphs[layer](); }}, lane, row);
+    } else {
+        measureKernels(call, lane, row);
+    }
+    return measureWall(call, row);
+}
+
+// The call and its ceiling take turns, so that both meet the same conditions.
+void ColdTimer::measureKernels(const TimedCall& call, int lane, BenchRow& row) {
     const size_t ceilingBytes = std::min(static_cast<size_t>(row.bytes), m_largestRead) / chunkBytes * chunkBytes;
     const auto readCeiling = [&](int layer) {
         if (layer == timedLayer) return m_backend.readThrough(m_memory.get() + m_evictionBytes, ceilingBytes);
         m_backend.readThrough(m_memory.get(), std::min(ceilingBytes, m_evictionBytes));
     };
-    std::array<std::vector<double>, 2> microseconds;
-    std::map<std::string, std::vector<double>> parts;
-    const Stopwatch stopwatch;
-    do {
+    const auto round = [&] {
+        CacheObserver unobserved;
         for (int sample = 0; sample < samplesPerRound; ++sample) {
             call.prepare();
-            timeCold([&](int layer) { call.run(layer, unobserved); });
-            timeCold(readCeiling);
+            timeCold({lane, timedLayer, row.kernel + (row.graph ? " in a graph" : ""), row.batch, row.ctx},
+                     [&](int layer) { call.run(layer, unobserved); });
+            timeCold({.phase = "ceiling"}, readCeiling);
         }
-        const Timeline timeline = m_backend.takeTimeline();
-        const size_t earlier = microseconds[0].size();
+    };
+    Samples calls;
+    Samples ceilings;
+    std::map<std::string, Samples> parts;
+    const Stopwatch stopwatch;
+    do {
+        const Timeline timeline = timeRound(m_backend, m_sections, round, row.conditions).timeline;
+        std::map<std::pair<std::string, int>, double> byNameAndSection;
+        for (const TimedKernel& kernel : timeline.kernels) {
+            if (kernel.section % 2 == 0 && !kernel.name.empty())
+                byNameAndSection[{kernel.name, kernel.section}] += kernel.nanoseconds;
+        }
+        for (const auto& [key, nanoseconds] : byNameAndSection) parts[key.first].add(nanoseconds / 1000);
         size_t turn = 0;
         for (const double nanoseconds : timeline.sectionNanoseconds) {
-            if (std::isnan(nanoseconds)) {
-                throw std::runtime_error("CUPTI gave no kernel times. Close any other profiler and try again.");
-            }
-            microseconds[turn++ % 2].push_back(nanoseconds / 1000);
+            if (std::isnan(nanoseconds)) throw std::runtime_error("CUPTI gave no time for a kernel. Try again.");
+            (turn++ % 2 == 0 ? calls : ceilings).add(nanoseconds / 1000);
         }
-        for (const TimedKernel& kernel : timeline.kernels) {
-            if (kernel.section % 2 != 0) continue;
-            parts[kernel.name].resize(microseconds[0].size());
-            parts[kernel.name][earlier + kernel.section / 2] += kernel.nanoseconds / 1000;
-        }
-    } while (microseconds[0].size() < mostSamples && stopwatch.seconds() < secondsPerMeasurement);
+    } while (calls.count() < mostSamples && stopwatch.seconds() < secondsPerMeasurement);
 
-    row.samples = static_cast<int>(microseconds[0].size());
-    row.microseconds = quartile(microseconds[0], 2);
-    row.spread = (quartile(microseconds[0], 3) - quartile(microseconds[0], 1)) / row.microseconds;
-    row.ceilingMicroseconds = quartile(microseconds[1], 2);
-    for (const auto& [name, times] : parts) row.parts[name] = quartile(times, 2);
+    row.samples = calls.count();
+    row.microseconds = calls.median();
+    row.spread = calls.spread();
+    row.ceilingMicroseconds = ceilings.median();
+    for (const auto& [name, times] : parts) row.parts[name] = times.median();
 }
 
-void ColdTimer::timeCold(const std::function<void(int layer)>& call) {
+bool ColdTimer::measureWall(const TimedCall& call, BenchRow& row) {
+    const auto pairs = static_cast<int>(std::clamp(microsecondsPerRun / row.microseconds, 1.0, mostPairsInARun));
+    std::function<void()> run = [&] {
+        CacheObserver unobserved;
+        for (int pair = 0; pair < pairs; ++pair) {
+            call.prepare();
+            for (const int layer : {warmingLayer, timedLayer}) call.run(layer, unobserved);
+        }
+    };
+    if (row.graph) run = runAsGraph(m_backend, run);
+    if (!run) return false;
+    const Samples samples = timeWall(m_backend, run, samplesPerRound);
+    row.wallMicroseconds = samples.median() / (pairs * benchLayers);
+    row.wallSpread = samples.spread();
+    return true;
+}
+
+void ColdTimer::timeCold(const WorkLabel& label, const std::function<void(int layer)>& call) {
     m_backend.readThrough(m_memory.get(), m_evictionBytes);
     call(warmingLayer);
-    m_backend.beginSection();
+    m_sections.begin(label);
     call(timedLayer);
-    m_backend.endSection();
+    m_sections.end();
 }
 
 }  // namespace kvscope

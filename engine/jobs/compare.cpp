@@ -114,6 +114,8 @@ void runComparison(const CompareRequest& request, Job& job, std::optional<Stopwa
     WindowRunner runner(setup.backend(), model, plan, request.chunk, corpus.windows(), job);
 
     job.send(describeRun(request, setup, corpus, plan));
+    if (Trace* trace = job.trace())
+        std::ranges::transform(setup.formats(), std::back_inserter(trace->lanes), &Format::name);
     sinceStart.emplace();
     try {
         for (int window = 0; window < corpus.windows() && !runner.referenceFailed(); ++window) {

@@ -10,6 +10,8 @@
 
 namespace kvscope {
 
+struct Trace;
+
 class Stopped : public std::runtime_error {
 public:
     Stopped() : std::runtime_error("Stopped.") {}
@@ -39,9 +41,14 @@ public:
 
     DownloadProgress downloadProgress();
 
+    // Asks for the job's kernels.
+    void traceInto(Trace& trace) { m_trace = &trace; }
+    Trace* trace() const { return m_trace; }
+
 private:
     std::function<void(const Record&)> m_sink;
     const std::atomic<bool>& m_stopRequested;
+    Trace* m_trace = nullptr;
     std::string m_activity;
     Stopwatch m_sinceBegin;
     double m_firstFraction = -1;  // a resumed download does not start at 0

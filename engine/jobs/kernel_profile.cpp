@@ -9,13 +9,6 @@ namespace {
 
 constexpr int decodeRounds = 5;
 
-template <typename Launch>
-void timeSection(Backend& backend, const Launch& launch) {
-    backend.beginSection();
-    launch();
-    backend.endSection();
-}
-
 // Of every second time from `first` on; NaN if one of them is.
 double medianOfTurns(std::span<const double> times, size_t first) {
     std::array<double, decodeRounds> own{};
@@ -29,18 +22,35 @@ double medianOfTurns(std::span<const double> times, size_t first) {
 
 }  // namespace
 
-void KernelProfile::enter(int lane) {
+void KernelProfile::beginStep(int tokens) {
+    m_decodes = tokens == 1;
+    markModel();
+}
+
+void KernelProfile::mark(WorkLabel label) {
+    if (m_sections.traces()) m_sections.begin(std::move(label));
+}
+
+void KernelProfile::enter(int lane, int layer) {
     m_lane = lane;
+    m_layer = layer;
     m_counted = {};
 }
 
+void KernelProfile::begin(Phase phase) {
+    const WorkLabel label{m_lane, m_layer, phase == Phase::Store ? "store" : m_decodes ? "decode" : "prefill"};
+    if (m_decodes) return mark(label);
+    m_pending.emplace_back(m_sections.begin(label), &m_sums[{m_lane, label.phase}]);
+}
+
 void KernelProfile::end(Phase phase, const KernelCost& cost) {
-    m_backend.endSection();
-    KernelTime& sums = m_sums[{m_lane, phase == Phase::Store ? "store" : "prefill"}];
+    m_sections.end();
+    markModel();
+    if (m_decodes) return;
+    KernelTime& sums = *m_pending.back().second;
     if (!std::exchange(m_counted[static_cast<size_t>(phase)], true)) ++sums.calls;
     sums.bytes += cost.bytes;
     sums.operations += cost.operations;
-    m_pending.push_back(&sums);
 }
 
 void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows queries, Rows output) {
@@ -53,16 +63,16 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
         // alike.
         for (int round = 0; round < decodeRounds; ++round) {
             costs.assign(layers.size(), {});
-            timeSection(m_backend, [&] {
-                for (int layer = 0; layer < std::ssize(layers); ++layer) {
-                    const int width = layers[layer].shape.queryHeads * layers[layer].shape.headDim;
-                    cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1,
-                                 costs[layer]);
-                }
-            });
-            timeSection(m_backend, [&] {
-                for (int layer = 0; layer < std::ssize(layers); ++layer) cache.readThrough(layer, costs[layer].total);
-            });
+            m_sections.begin({lane, WorkLabel::noLayer, "decode"});
+            for (int layer = 0; layer < std::ssize(layers); ++layer) {
+                const int width = layers[layer].shape.queryHeads * layers[layer].shape.headDim;
+                cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1,
+                             costs[layer]);
+            }
+            m_sections.end();
+            m_sections.begin({.phase = "ceiling"});
+            for (int layer = 0; layer < std::ssize(layers); ++layer) cache.readThrough(layer, costs[layer].total);
+            m_sections.end();
         }
         KernelTime& sums = m_sums[{lane, "decode"}];
         for (const CostCounter& cost : costs) {
@@ -71,7 +81,7 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
             sums.operations += cost.total.operations;
         }
     }
-    const std::vector<double> times = m_backend.takeSectionTimes();
+    const std::vector<double> times = m_sections.take().timeline.sectionNanoseconds;
     for (int index = 0; index < pass.plan().laneCount(); ++index) {
         KernelTime& sums = m_sums[{index, "decode"}];
         const size_t first = size_t{2} * decodeRounds * index;
@@ -81,9 +91,9 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
 }
 
 void KernelProfile::collect() {
-    if (m_pending.empty()) return;
-    const std::vector<double> times = m_backend.takeSectionTimes();
-    for (size_t index = 0; index < m_pending.size(); ++index) m_pending[index]->nanoseconds += times.at(index);
+    if (m_pending.empty() && !m_sections.traces()) return;
+    const std::vector<double> times = m_sections.take().timeline.sectionNanoseconds;
+    for (const auto& [section, sums] : m_pending) sums->nanoseconds += times.at(section);
     m_pending.clear();
 }
 

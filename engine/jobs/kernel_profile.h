@@ -4,6 +4,7 @@
 
 #include "engine/forward/forward_pass.h"
 #include "engine/jobs/job.h"
+#include "engine/jobs/sections.h"
 
 namespace kvscope {
 
@@ -20,11 +21,17 @@ public:
 // Times the kernels that an engine would run for each lane, apart from those that gather statistics.
 class KernelProfile {
 public:
-    explicit KernelProfile(Backend& backend) : m_backend(backend) {}
+    KernelProfile(Backend& backend, Trace* trace) : m_sections(backend, trace) {}
+
+    // Steps of one token are only traced: decoding is measured apart, at one length for all.
+    void beginStep(int tokens);
+    // For a trace: whose the kernels from here on are, outside the cache's phases.
+    void markModel() { mark({.lane = WorkLabel::allLanes, .phase = "model"}); }
+    void markStatistics(int layer = WorkLabel::noLayer) { mark({.layer = layer, .phase = "statistics"}); }
 
     // A layer's work in one step is one call of each phase, in however many sections it comes.
-    void enter(int lane);
-    void begin() { m_backend.beginSection(); }
+    void enter(int lane, int layer);
+    void begin(Phase phase);
     void end(Phase phase, const KernelCost& cost);
     // One token's attention over each layer of each lane's full cache, and the reading of the same bytes: the
     // median of a few rounds each.
@@ -38,10 +45,14 @@ public:
 private:
     using Key = std::pair<int, std::string>;  // lane and kernel
 
-    Backend& m_backend;
+    void mark(WorkLabel label);
+
+    Sections m_sections;
     std::map<Key, KernelTime> m_sums;
-    std::vector<KernelTime*> m_pending;  // where each open section's time is to be added
+    std::vector<std::pair<size_t, KernelTime*>> m_pending;  // a section, and where its time is to be added
+    bool m_decodes = false;
     int m_lane = 0;
+    int m_layer = 0;
     std::array<bool, 2> m_counted{};  // by phase
 };
 

@@ -44,7 +44,7 @@ WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan&
       m_job(job),
       m_pass(backend, model, plan),
       m_inspector(backend, model, m_pass),
-      m_profile(backend),
+      m_profile(backend, job.trace()),
       m_windowTokens(backend, plan.longestSequence()),
       m_scores(backend, plan.lanes.size() * plan.logitPositions),
       m_decodeRows(backend, plan.compute, 2, plan.queryWidth),
@@ -66,6 +66,7 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
         m_step = {m_step.end, m_step.end + nextStepTokens()};
         const LaneStep step{{windowFeed(m_sequence, m_step.size(), m_ctx)},
                             {tokens.begin() + m_step.begin, tokens.begin() + m_step.end}};
+        m_profile.beginStep(m_step.size());
         m_pass.step(step, std::clamp(firstScored(m_ctx) - m_step.begin, 0, m_step.size()), *this);
         const auto stage = [&](int length) { return int64_t{length} * memoryReportsPerWindow / m_ctx; };
         if (stage(m_step.end) > stage(m_step.begin)) reportMemory();
@@ -78,7 +79,9 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
 
     if (window == 0) {
         Heartbeat heartbeat([this] { advance(1); });
+        m_profile.markStatistics();
         m_job.send(measureNoiseFloor(m_backend, m_model, m_pass.plan(), tokens, heartbeat));
+        m_profile.collect();
     }
     // Layer statistics are large and settle quickly, so they go out at growing intervals.
     if (window == m_nextReportedWindow) m_nextReportedWindow = std::min(window + 1 + window / 2, m_windows - 1);
@@ -94,23 +97,25 @@ int WindowRunner::nextStepTokens() const {
 void WindowRunner::enter(int lane, int layer) {
     m_lane = lane;
     m_layer = layer;
-    m_profile.enter(lane);
+    m_profile.enter(lane, layer);
 }
 
-// Steps of one token are not timed: decoding is measured apart, at one length for all.
-void WindowRunner::begin(Phase /*phase*/) {
-    if (m_step.size() > 1) m_profile.begin();
+void WindowRunner::begin(Phase phase) {
+    m_profile.begin(phase);
 }
 
 void WindowRunner::end(Phase phase, const KernelCost& cost) {
-    if (m_step.size() > 1) m_profile.end(phase, cost);
+    m_profile.end(phase, cost);
 }
 
 void WindowRunner::stored(const CacheView& cache, const TokenRows& originals, int firstPosition) {
+    m_profile.markStatistics(m_layer);
     m_inspector.tallyStored(m_lane, m_layer, cache, originals, firstPosition);
+    m_profile.markModel();
 }
 
 void WindowRunner::afterAttention(int layer, const LayerStep& reference) {
+    m_profile.markStatistics(layer);
     m_inspector.observe(layer, m_sequence, reference);
     if (m_step.end == m_ctx) {
         const Rows last = reference.queries.slice(m_step.size() - 1, 1);
@@ -120,6 +125,7 @@ void WindowRunner::afterAttention(int layer, const LayerStep& reference) {
     const bool startsRun = m_window == 0 && m_step.begin == 0;
     if (startsRun || (m_step.end == m_ctx && m_window == m_nextReportedWindow)) m_inspector.report(layer, m_job);
     advance((layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
+    m_profile.markModel();
 }
 
 void WindowRunner::scoreStep(int firstPosition) {
@@ -127,8 +133,10 @@ void WindowRunner::scoreStep(int firstPosition) {
     const int end = std::min(m_step.end, m_ctx - 1);
     for (int position = std::max(firstPosition, firstScored(m_ctx)); position < end; position += plan.logitPositions) {
         const size_t count = std::min(plan.logitPositions, end - position);
-        m_backend.score(m_pass.logits(position - firstPosition, static_cast<int>(count)), plan.laneCount(),
-                        m_windowTokens.data() + position + 1, m_scores.data());
+        m_profile.markModel();
+        const Rows logits = m_pass.logits(position - firstPosition, static_cast<int>(count));
+        m_profile.markStatistics();
+        m_backend.score(logits, plan.laneCount(), m_windowTokens.data() + position + 1, m_scores.data());
         const std::vector<TokenScore> all = m_scores.download(0, plan.lanes.size() * count);
         Scores scores{m_window, position, {}};
         for (size_t first = 0; first < all.size(); first += count) {

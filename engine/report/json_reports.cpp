@@ -2,33 +2,15 @@
 
 #include "engine/records/metrics.h"
 #include "engine/records/summary.h"
-#include "engine/report/bench_reports.h"
-#include "engine/report/bench_timing.h"
+#include "engine/report/report_parts.h"
 #include "engine/report/reports.h"
 
-// docs/run-files.md lists the fields. The library writes a number that is not finite as null.
+// docs/run-files.md lists the fields.
 namespace kvscope {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int schemaVersion = 1;
 constexpr std::array outcomeNames{"finished", "stopped", "failed", "refused"};
 constexpr std::array standingNames{"reference", "pending", "within_noise", "ranked", "quantized_nothing", "failed"};
-
-std::string documentOf(const Json& report) {
-    return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-void put(Json& object, const Metric& metric, Json value) {
-    object[std::string(metric.key)] = std::move(value);
-}
-
-// Scripts compare counts of bytes as integers.
-Json wholeIfItIs(double number) {
-    const bool whole = std::abs(number) < 0x1p53 && number == std::floor(number);
-    return whole ? Json(static_cast<int64_t>(number)) : Json(number);
-}
 
 Json conditionsOf(const RunResults& results, const RunStart& start) {
     return {{"version", start.version},
@@ -91,12 +73,6 @@ Json valuesOf(const LaneSummary& lane) {
     return object;
 }
 
-void putRates(Json& object, const KernelTime& time) {
-    put(object, metrics::bandwidth, bandwidthOf(time));
-    put(object, metrics::arithmeticRate, arithmeticRateOf(time));
-    put(object, metrics::ceilingShare, ceilingShareOf(time));
-}
-
 Json kernelsOf(const std::vector<KernelTime>& totals) {
     Json kernels = Json::array();
     for (const KernelTime& time : totals) {
@@ -147,24 +123,6 @@ Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& 
             {"layers", layersOf(results.stats[lane.lane], info)}};
 }
 
-Json rowOf(const BenchRow& row) {
-    Json object{{"kernel", row.kernel},
-                {"format", row.format},
-                {"heads", row.heads},
-                {"batch", row.batch},
-                {"ctx", row.ctx},
-                {metrics::microseconds.key, row.microseconds},
-                {"bytes", wholeIfItIs(row.bytes)},
-                {"ceiling_microseconds", row.ceilingMicroseconds},
-                {"operations", wholeIfItIs(row.operations)},
-                {"samples", row.samples},
-                {"spread", row.spread},
-                {"relative_error", row.relativeError},
-                {"parts", row.parts}};
-    putRates(object, timeOf(row));
-    return object;
-}
-
 }  // namespace
 
 std::string jsonReport(const RunResults& results) {
@@ -178,14 +136,6 @@ std::string jsonReport(const RunResults& results) {
     for (const LaneSummary& lane : summarize(results)) {
         report["formats"].push_back(formatOf(lane, start, results));
     }
-    return documentOf(report);
-}
-
-std::string jsonReport(const BenchResults& results) {
-    Json report{{"schema", schemaVersion},    {"device", results.device},        {"timer", results.timer},
-                {"compute", results.compute}, {"page_size", results.pageTokens}, {"notes", results.notes},
-                {"rows", Json::array()}};
-    for (const BenchRow& row : results.rows) report["rows"].push_back(rowOf(row));
     return documentOf(report);
 }
 

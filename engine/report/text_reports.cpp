@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "engine/records/lane_wording.h"
-#include "engine/report/bench_reports.h"
-#include "engine/report/bench_timing.h"
+#include "engine/report/report_parts.h"
 #include "engine/report/reports.h"
 #include "engine/report/terminal_text.h"
 #include "engine/support/wording.h"
@@ -16,16 +15,6 @@ using Lanes = std::vector<LaneSummary>;
 
 std::string label(const Metric& metric) {
     return std::string(metric.label);
-}
-
-std::string deviceLine(std::string_view device, std::string_view compute, int pageTokens) {
-    return fmt::format("{}, {} compute, {}-token pages", device, compute, pageTokens);
-}
-
-std::string notesText(const std::vector<std::string>& notes) {
-    std::string text;
-    for (const std::string& note : notes) text += paragraph("Note: " + note);
-    return text;
 }
 
 std::string outcomeLine(const std::optional<RunEnd>& end) {
@@ -151,21 +140,6 @@ std::string costText(const RunStart& start, const Lanes& lanes) {
                                  start.ctx, timerLabel(start.timer), kernelCaveat));
 }
 
-TableRow benchRow(const BenchRow& row) {
-    using namespace metrics;
-    const KernelTime time = timeOf(row);
-    return {
-        row.kernel,
-        row.format,
-        std::to_string(row.batch),
-        std::to_string(row.ctx),
-        microseconds.format(row.microseconds),
-        fmt::format("{:.0f}%", 100 * row.spread),
-        row.kernel == "prefill" ? arithmeticRate.format(arithmeticRateOf(time)) : bandwidth.format(bandwidthOf(time)),
-        ceilingShare.format(ceilingShareOf(time)),
-        std::isnan(row.relativeError) ? "-" : fmt::format("{:.0e}", row.relativeError)};
-}
-
 }  // namespace
 
 std::string textReport(const RunResults& results) {
@@ -173,22 +147,6 @@ std::string textReport(const RunResults& results) {
     const Lanes lanes = inRankOrder(summarize(results));
     return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' +
            faultsText(results, lanes) + '\n' + costText(start, lanes) + traitsOf(start, lanes);
-}
-
-std::string textReport(const BenchResults& results) {
-    std::vector<TableRow> conditions{{"Device", deviceLine(results.device, results.compute, results.pageTokens)}};
-    if (!results.rows.empty()) {
-        const auto [queryHeads, kvHeads, headDim] = results.rows.front().heads;
-        conditions.push_back({"Heads", fmt::format("{} query and {} KV, of size {}", queryHeads, kvHeads, headDim)});
-    }
-    std::vector<TableRow> rows{{"Kernel", "Format", "Batch", "Ctx", label(metrics::microseconds), "Spread", "Rate",
-                                label(metrics::ceilingShare), "Error"}};
-    for (const BenchRow& row : results.rows) rows.push_back(benchRow(row));
-    return table("<<", conditions) + notesText(results.notes) + '\n' + tableOfNames(1, "<<>>>>>>>", rows) + '\n' +
-           paragraph(fmt::format("Times are medians of one call on one layer with cold caches, by {}; the spread is "
-                                 "their interquartile range. The ceiling is the speed of only reading as many bytes. "
-                                 "The error is relative, against attention in f64 on the same stored values. {}",
-                                 timerLabel(results.timer), kernelCaveat));
 }
 
 }  // namespace kvscope

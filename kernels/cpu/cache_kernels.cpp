@@ -81,6 +81,29 @@ HWY_NOINLINE void storeSide(const CacheView& cache, Side which, Rows rows, const
     }
 }
 
+// As decodeRun does. The compiler vectorizes that in every arithmetic but f16, which x86 has instructions for.
+template <Element E>
+HWY_INLINE void decodeGroup(const Quantizer& quantizer, const uint32_t* codes, const Decoding& decoding,
+                            float* values) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if (quantizer.arithmetic == Scalar::F16) {
+        constexpr hn::CappedTag<float, headDimMultiple> few;
+        constexpr hn::Rebind<hwy::float16_t, decltype(few)> halves;
+        const auto rounded = [&](auto x) KV_INLINE_LAMBDA { return hn::PromoteTo(few, hn::DemoteTo(halves, x)); };
+        decodeRunIn<E, Scalar::F32>(quantizer, codes, quantizer.groupSize, {}, values);
+        for (float* at = values; at < values + quantizer.groupSize; at += headDimMultiple) {
+            auto some = rounded(hn::LoadU(few, at) - hn::Set(few, decoding.zero));
+            some = rounded(some * hn::Set(few, decoding.scale));
+            some = rounded(some + hn::Set(few, decoding.offset));
+            some = rounded(some * hn::Set(few, decoding.headScale));
+            hn::StoreU(hn::IfThenElse(hn::IsNaN(some), hn::Set(few, bitCast<float>(f32Magnitude)), some), few, at);
+        }
+        return;
+    }
+#endif
+    decodeRun<E>(quantizer, codes, quantizer.groupSize, decoding, values);
+}
+
 template <Element E>
 HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, const int32_t* slots) {
     const SideLayout side = cache.layout.sides[which];
@@ -98,7 +121,7 @@ HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, cons
             unpackCodes<E>(side, row, cache.layout.headDim, codes);
             for (int group = 0, first = 0; first < cache.layout.headDim; ++group, first += groupSize) {
                 const Decoding decoding = row.decoding(side, group, cache.headScale(which, head));
-                decodeRun<E>(side.quantizer, codes + first, groupSize, decoding, values + first);
+                decodeGroup<E>(side.quantizer, codes + first, decoding, values + first);
             }
             if (rows.type != Scalar::F32) narrow(wide, headDim, rows.type, target);
         }

@@ -151,8 +151,8 @@ public:
             return std::chrono::duration<double, std::nano>(end - start).count();
         };
         const double nanoseconds = since(m_sectionStart, Clock::now());
-        m_timeline.kernels.push_back({"section", static_cast<int>(m_timeline.sectionNanoseconds.size()),
-                                      since(m_opened, m_sectionStart), nanoseconds});
+        m_timeline.kernels.push_back(
+            {"", static_cast<int>(m_timeline.sectionNanoseconds.size()), since(m_opened, m_sectionStart), nanoseconds});
         m_timeline.sectionNanoseconds.push_back(nanoseconds);
     }
 

@@ -7,50 +7,90 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/decode_kernel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/strip_values-inl.h"
 
-// Each lane is a token. A strip of K or V is expanded once, within the first cache level, for all the query heads that
-// share it. The sums of V stay apart by lane until the end, so nothing is summed across a vector for each token.
+// Each lane is a token. Codes become values in registers, once for several query heads: a round trip through memory
+// would cost more than the bytes that a narrow format saves. The sums of V stay apart by lane until the end, so nothing
+// is summed across a vector for each token.
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int headsAtOnce = has32Registers ? 4 : 2;
-constexpr int tileWidth = 4;
+constexpr int headsAtOnce = has32Registers ? 8 : greater(lanes / 2, 1);
+constexpr int tileWidth = 2;
+
+struct StripWork {
+    const Quantizer& quantizer;
+    const Strip& strip;
+    int channels;
+    int tokens;
+    ptrdiff_t headDim;
+};
 
 // scores[head][token] += queries[head][channel] * strip[channel][token]
-template <int Heads>
-HWY_NOINLINE void addScores(const float* queries, ptrdiff_t headDim, const float* strip, int channels, int tokens,
-                            float* scores) {
-    for (int token = 0; token < tokens; token += tileWidth * lanes) {
-        const auto place = [&](int head, int column) { return &scores[head * blockStride + token + column * lanes]; };
+template <Element E, int Heads>
+HWY_NOINLINE void addScores(StripWork work, const float* queries, float* scores) {
+    constexpr int perWord = codesPerWordOf(E);
+    for (int token = 0; token < work.tokens; token += tileWidth * lanes) {
+        const auto sumAt = [&](int head, int column) { return &scores[head * blockStride + token + column * lanes]; };
         SumTile<Heads, tileWidth> tile;
-        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { sum = load(place(head, column)); });
-        const float* keys = strip + token;
-        for (int channel = 0; channel < channels; ++channel, keys += blockStride) {
-            tile.addOuterProduct([&](int head) KV_INLINE_LAMBDA { return splat(queries[head * headDim + channel]); },
-                                 [&](ptrdiff_t column) KV_INLINE_LAMBDA { return load(keys + column * lanes); });
+        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { sum = load(sumAt(head, column)); });
+        for (int word = 0; word < work.channels / perWord; ++word) {
+            LaneCodes<E> codes[tileWidth];
+            for (int column = 0; column < tileWidth; ++column)
+                codes[column].read(work.strip, word, token + column * lanes);
+            const float* query = queries + ptrdiff_t{word} * perWord;
+#pragma GCC unroll 8
+            for (int place = 0; place < perWord; ++place) {
+                tile.addOuterProduct(
+                    [&](int head) KV_INLINE_LAMBDA { return splat(query[head * work.headDim + place]); },
+                    [&](int column) KV_INLINE_LAMBDA { return codes[column].valuesAt(work.quantizer, place); });
+            }
         }
-        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, place(head, column)); });
+        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, sumAt(head, column)); });
     }
 }
 
 // sums[head][channel][lane] = kept[head] * sums + weights[head][token] * strip[channel][token]
-template <int Heads>
-HWY_NOINLINE void addValues(const float* weights, const float* kept, const float* strip, int channels, int tokens,
-                            ptrdiff_t headDim, float* sums) {
-    for (int channel = 0; channel < channels; channel += tileWidth, strip += ptrdiff_t{tileWidth} * blockStride) {
-        const auto place = [&](int head, int column) { return sums + (head * headDim + channel + column) * lanes; };
-        SumTile<Heads, tileWidth> tile;
+template <Element E, int Heads>
+HWY_NOINLINE void addValues(StripWork work, const float* weights, const float* kept, float* sums) {
+    constexpr int perWord = codesPerWordOf(E);
+    constexpr int width = lesser(perWord, tileWidth);
+    // A tile takes the same place of a word's two halves, which 8-bit floats unpack together.
+    constexpr int apart = perWord / width;
+    for (int turn = 0; turn < work.channels / width; ++turn) {
+        const int word = turn / apart;
+        const int place = turn % apart;
+        const auto sumAt = [&](int head, int column) {
+            return sums + (head * work.headDim + (word * perWord + place + column * apart)) * lanes;
+        };
+        SumTile<Heads, width> tile;
         tile.forEach([&](Floats& sum, int head, int column)
-                         KV_INLINE_LAMBDA { sum = load(place(head, column)) * splat(kept[head]); });
-        for (int token = 0; token < tokens; token += lanes) {
+                         KV_INLINE_LAMBDA { sum = load(sumAt(head, column)) * splat(kept[head]); });
+        for (int token = 0; token < work.tokens; token += lanes) {
+            LaneCodes<E> codes;
+            codes.read(work.strip, word, token, place);
             tile.addOuterProduct(
                 [&](ptrdiff_t head) KV_INLINE_LAMBDA { return load(weights + head * blockStride + token); },
-                [&](ptrdiff_t column) KV_INLINE_LAMBDA { return load(strip + column * blockStride + token); });
+                [&](int column) KV_INLINE_LAMBDA { return codes.valuesAt(work.quantizer, column * apart); });
         }
-        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, place(head, column)); });
+        tile.forEach([&](Floats& sum, int head, int column) KV_INLINE_LAMBDA { store(sum, sumAt(head, column)); });
     }
+}
+
+// Calls visit(the strip, its first channel, a first head, and as constants the element and the number of heads).
+template <typename Visitor>
+HWY_INLINE void forEachStrip(const TokenBlock& block, const PageLayout& layout, Side side, int queryHeads,
+                             const Visitor& visit) {
+    const Quantizer& quantizer = layout.sides[side].quantizer;
+    withElement(quantizer.element, [&](auto element) HWY_ATTR {
+        for (int channel = 0; channel < layout.headDim; channel += stripChannels) {
+            const StripWork work{quantizer, block.strip(side, channel),
+                                 std::min(stripChannels, layout.headDim - channel), block.tokens(), layout.headDim};
+            inRunsOf<headsAtOnce>(queryHeads, [&](ptrdiff_t head, auto heads)
+                                                  KV_INLINE_LAMBDA { visit(work, channel, head, element, heads); });
+        }
+    });
 }
 
 // Turns a block's scores into weights, and returns the factor for what was summed before.
@@ -81,7 +121,6 @@ void attendSpan(const AttentionCall& call, const DecodeTask& task, PartialSoftma
     auto* queries = scratch.take<float>(width);
     auto* sums = scratch.take<float>(size_t{lanes} * width);
     auto* scores = scratch.take<float>(size_t{blockStride} * task.queryHeads);
-    auto* strip = scratch.take<float>(size_t{blockStride} * stripChannels);
     widen(call.queries.type, call.queries.columns(task.firstQueryHead * headDim, width).row(task.row), width, queries);
     const float factor = call.scale * log2e * call.cache.headScale(Keys, task.kvHead);
     for (int index = 0; index < width; ++index) queries[index] *= factor;
@@ -95,26 +134,21 @@ void attendSpan(const AttentionCall& call, const DecodeTask& task, PartialSoftma
         block.moveTo(first, task.tokens);
         const int tokens = block.tokens();
         std::fill_n(scores, blockStride * task.queryHeads, 0.0F);
-        for (int channel = 0; channel < headDim; channel += stripChannels) {
-            block.expand(Keys, channel, strip);
-            inRunsOf<headsAtOnce>(task.queryHeads, [&](ptrdiff_t head, auto heads) KV_INLINE_LAMBDA {
-                addScores<heads>(queries + head * headDim + channel, headDim, strip,
-                                 std::min(stripChannels, headDim - channel), tokens, scores + head * blockStride);
-            });
-        }
+        forEachStrip(block, call.cache.layout, Keys, task.queryHeads,
+                     [&](const StripWork& work, int channel, ptrdiff_t head, auto element, auto heads) HWY_ATTR {
+                         addScores<element.value, heads>(work, queries + head * headDim + channel,
+                                                         scores + head * blockStride);
+                     });
         const Span visible = Span{task.tokens.first - first, task.tokens.end - first}.within({0, tokens});
         float kept[mostDecodeHeads];
         for (ptrdiff_t head = 0; head < task.queryHeads; ++head) {
             kept[head] = weigh(scores + head * blockStride, tokens, visible, parts[head]);
         }
-        for (int channel = 0; channel < headDim; channel += stripChannels) {
-            block.expand(Values, channel, strip);
-            inRunsOf<headsAtOnce>(task.queryHeads, [&](ptrdiff_t head, auto heads) KV_INLINE_LAMBDA {
-                addValues<heads>(scores + head * blockStride, kept + head, strip,
-                                 std::min(stripChannels, headDim - channel), tokens, headDim,
-                                 sums + (head * headDim + channel) * lanes);
-            });
-        }
+        forEachStrip(block, call.cache.layout, Values, task.queryHeads,
+                     [&](const StripWork& work, int channel, ptrdiff_t head, auto element, auto heads) HWY_ATTR {
+                         addValues<element.value, heads>(work, scores + head * blockStride, kept + head,
+                                                         sums + (head * headDim + channel) * lanes);
+                     });
     }
     for (PartialSoftmax& part : std::span(parts, task.queryHeads)) {
         for (int channel = 0; channel < headDim; ++channel, sums += lanes) part.sums[channel] = sumOf(load(sums));

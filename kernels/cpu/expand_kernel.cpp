@@ -8,9 +8,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/expand_kernel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/strip_values-inl.h"
 
-// Each lane is a token, as in a tile: a vector of scales is then one load, and a channel is a shift and a mask.
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
 namespace {
@@ -31,68 +30,6 @@ HWY_INLINE void loadChunks(const uint32_t* from, Words (&to)[wordsPerChunk]) {
 #else
     hn::LoadInterleaved4(words, from, to[0], to[1], to[2], to[3]);
 #endif
-}
-
-// Of the low 16 bits of each lane.
-HWY_INLINE Floats widenHalves(Words halves) {
-    constexpr hn::Rebind<uint16_t, decltype(words)> shorts;
-    uint16_t packed[lanes];
-    hn::StoreU(hn::TruncateTo(shorts, halves), shorts, packed);
-    return loadAs<Scalar::F16>(reinterpret_cast<const std::byte*>(packed), 0);
-}
-
-// An e4m3 code moved into the fields of a half is this many times too small, for their exponents' biases differ.
-template <Element E>
-constexpr float levelUnit = E == Element::E4m3 ? 1 << (Half::bias - E4m3::bias) : 1;
-
-template <int Entries>
-HWY_INLINE Floats lookUp(const float* table, Words indices) {
-    const auto from = [&](const float* part) KV_INLINE_LAMBDA {
-        return hn::TableLookupLanes(load(part), hn::IndicesFromVec(floats, indices & hn::Set(words, lanes - 1)));
-    };
-    if constexpr (Entries <= lanes) {
-        return from(table);
-    } else if constexpr (Entries == 2 * lanes) {
-        return hn::IfThenElse(hn::RebindMask(floats, hn::TestBit(indices, hn::Set(words, lanes))), from(table + lanes),
-                              from(table));
-    } else {
-        return hn::GatherIndex(floats, table, hn::BitCast(integers, indices));
-    }
-}
-
-// The bits from one code of a word to the next. Two blocks of 2-bit codes share their nibbles.
-template <Element E>
-constexpr int codePitch = greater(packedBitsOf(E), 4);
-
-// The float in units of levelUnit, the table's level or the unsigned integer that lies at a place in each word.
-template <Element E>
-HWY_INLINE Floats levelsAt(const Quantizer& quantizer, Words packed, int place, Words topBits, int channel) {
-    constexpr int bits = packedBitsOf(E);
-    const auto movedBy = [](Words value, int left) KV_INLINE_LAMBDA {
-        return left >= 0 ? hn::ShiftLeftSame(value, left) : hn::ShiftRightSame(value, -left);
-    };
-    const auto only = [](Words value, uint32_t mask) KV_INLINE_LAMBDA { return value & hn::Set(words, mask); };
-    if constexpr (E == Element::F32) {
-        return hn::BitCast(floats, packed);
-    } else if constexpr (E == Element::Bf16) {
-        return hn::BitCast(floats, place == 0 ? hn::ShiftLeft<16>(packed) : only(packed, 0xffff0000));
-    } else if constexpr (E == Element::F16) {
-        return widenHalves(movedBy(packed, -bits * place));
-    } else if constexpr (E == Element::E5m2) {
-        return widenHalves(movedBy(only(movedBy(packed, place % 2 == 0 ? 8 : 0), 0xff00ff00), -16 * (place / 2)));
-    } else if constexpr (E == Element::E4m3) {
-        // Two codes at a time. Adding a code's sign bit to it moves that bit up by one.
-        const Words low = only(movedBy(packed, place % 2 == 0 ? 7 : -1), 0x7f807f80);
-        const Words halves = low + only(low, 0x40004000);
-        // Only NaN, with all seven bits set, carries into the exponent's top bit.
-        const Words withNans = halves | only(halves + hn::Set(words, 0x00800080), 0x40004000);
-        return widenHalves(movedBy(withNans, -16 * (place / 2)));
-    } else {
-        Words codes = only(movedBy(packed, -codePitch<E> * place), (1U << bits) - 1);
-        if constexpr (hasTopBits(E)) codes |= only(movedBy(topBits, bits - channel), 1U << bits);
-        if constexpr (isTable(E)) return lookUp<1 << bitsOf(E)>(quantizer.levels, codes);
-        return hn::ConvertTo(floats, hn::BitCast(integers, codes));
-    }
 }
 
 // A GroupScale for each lane.
@@ -142,8 +79,6 @@ std::optional<Scalar> plainScaleType(const Quantizer& quantizer) {
     return std::nullopt;
 }
 
-// What turns the results of levelsAt into values.
-template <Element E>
 HWY_INLINE LaneScales scalesAt(const SideLayout& side, std::optional<Scalar> plainType, const std::byte* tile,
                                int first) {
     LaneScales scales{splat(1), hn::Zero(floats)};
@@ -153,58 +88,74 @@ HWY_INLINE LaneScales scalesAt(const SideLayout& side, std::optional<Scalar> pla
         scales.scale = loadAs(*plainType, tile + side.scalesAt, first);
         if (storesOffset(side.quantizer.rule)) scales.offset = loadAs(*plainType, tile + side.offsetsAt, first);
     }
-    if (const int zero = zeroCode(E, side.quantizer.rule); zero != 0)
+    if (const int zero = zeroCode(side.quantizer.element, side.quantizer.rule); zero != 0)
         scales.offset = scales.scale * splat(static_cast<float>(-zero));
-    return {scales.scale * splat(levelUnit<E>), scales.offset};
+    return {scales.scale * splat(levelUnitOf(side.quantizer.element)), scales.offset};
+}
+
+// A block outgrows the first cache level, so the next one waits in the second.
+HWY_INLINE void prefetchUpcoming(const std::byte* data, size_t bytes) {
+    prefetch<CacheLevel::Second>(data, bytes);
 }
 
 template <Element E>
-HWY_NOINLINE void expandAs(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel,
+HWY_NOINLINE void expandAs(const Quantizer& quantizer, const Strip& strip, int channels, int tokens,
                            float* HWY_RESTRICT out) {
-    constexpr int codesPerWord = 32 / codePitch<E>;
-    constexpr int chunkChannels = wordsPerChunk * codesPerWord;  // in one strip
-    constexpr int halfStrip = stripChannels / 2;
-    const int firstChunk = firstChannel / channelsPerChunk(E);
-    const int chunks = std::min(stripChannels / chunkChannels, side.chunks - firstChunk);
-    const int group = firstChannel / side.quantizer.groupSize;
-    const bool hasTwoGroups = side.quantizer.groupSize == halfStrip && group + 1 < side.groups;
-    const std::optional<Scalar> plainType = plainScaleType(side.quantizer);
-    for (const auto [tile, upcoming] : tiles) {
-        if (firstChannel == 0) prefetch(upcoming + side.topBitsAt, side.endAt - side.topBitsAt);
-        for (int token = 0; token < fullTileTokens; token += lanes, out += lanes) {
-            const StoredRow row{const_cast<std::byte*>(tile), token, std::countr_zero(unsigned{fullTileTokens})};
-            LaneScales scales = scalesAt<E>(side, plainType, tile, row.indexOf(group));
-            const LaneScales later = hasTwoGroups ? scalesAt<E>(side, plainType, tile, row.indexOf(group + 1)) : scales;
-            const Words topBits = hasTopBits(E)
-                                      ? hn::LoadU(words, row.topBits(side, firstChannel / channelsPerTopBitWord))
-                                      : hn::Zero(words);
-            for (int chunk = 0; chunk < chunks; ++chunk) {
-                Words packed[wordsPerChunk];
-                const std::byte* codes = row.chunk(side, firstChunk + chunk);
-                prefetch(upcoming + (codes - tile), size_t{lanes} * chunkBytes);
-                loadChunks(reinterpret_cast<const uint32_t*>(codes), packed);
-                if constexpr (packedBitsOf(E) == 2) {
-                    for (Words& word : packed) word = hn::ShiftRightSame(word, firstBitInChunk(E, firstChannel));
-                }
-                if (chunk * chunkChannels == halfStrip) scales = later;
-                float* to = out + ptrdiff_t{chunk} * chunkChannels * blockStride;
-#pragma GCC unroll 32
-                for (int channel = 0; channel < chunkChannels; ++channel, to += blockStride) {
-                    const Floats levels = levelsAt<E>(side.quantizer, packed[channel / codesPerWord],
-                                                      channel % codesPerWord, topBits, channel);
-                    const LaneScales& own = channel < halfStrip ? scales : later;
-                    store(hn::MulAdd(levels, own.scale, own.offset), to);
-                }
-            }
+    constexpr int perWord = codesPerWordOf(E);
+    for (int word = 0; word < channels / perWord; ++word, out += ptrdiff_t{perWord} * blockStride) {
+        for (int token = 0; token < tokens; token += lanes) {
+            LaneCodes<E> codes;
+            codes.read(strip, word, token);
+#pragma GCC unroll 8
+            for (int place = 0; place < perWord; ++place)
+                store(codes.valuesAt(quantizer, place), &out[place * blockStride + token]);
         }
     }
 }
 
 }  // namespace
 
-void expandStrip(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel, float* out) {
-    withElement(side.quantizer.element,
-                [&](auto element) HWY_ATTR { expandAs<element.value>(tiles, side, firstChannel, out); });
+void readStrip(std::span<const BlockTile> tiles, const SideLayout& layout, int firstChannel, Strip& strip) {
+    const SideLayout side = layout;  // which the stores cannot then be taken to change
+    const Element element = side.quantizer.element;
+    const int firstChunk = firstChannel / channelsPerChunk(element);
+    const int chunks = std::min(stripChannels / (wordsPerChunk * codesPerWordOf(element)), side.chunks - firstChunk);
+    const int shift = firstBitInChunk(element, firstChannel);
+    const int group = firstChannel / side.quantizer.groupSize;
+    const bool hasTwoGroups = side.quantizer.groupSize == halfStrip && group + 1 < side.groups;
+    const std::optional<Scalar> plainType = plainScaleType(side.quantizer);
+    int at = 0;
+    for (const auto [tile, upcoming] : tiles) {
+        if (firstChannel == 0) prefetchUpcoming(upcoming + side.topBitsAt, side.endAt - side.topBitsAt);
+        for (int token = 0; token < fullTileTokens; token += lanes, at += lanes) {
+            const StoredRow row{const_cast<std::byte*>(tile), token, std::countr_zero(unsigned{fullTileTokens})};
+            LaneScales scales = scalesAt(side, plainType, tile, row.indexOf(group));
+            for (int half = 0; half < 2; ++half) {
+                if (half == 1 && hasTwoGroups) scales = scalesAt(side, plainType, tile, row.indexOf(group + 1));
+                store(scales.scale, &strip.scales[half][at]);
+                store(scales.offset, &strip.offsets[half][at]);
+            }
+            if (hasTopBits(element)) {
+                const uint32_t* topBits = row.topBits(side, firstChannel / channelsPerTopBitWord);
+                hn::StoreU(hn::LoadU(words, topBits), words, &strip.topBits[at]);
+            }
+            for (int chunk = 0; chunk < chunks; ++chunk) {
+                Words packed[wordsPerChunk];
+                const std::byte* codes = row.chunk(side, firstChunk + chunk);
+                prefetchUpcoming(upcoming + (codes - tile), size_t{lanes} * chunkBytes);
+                loadChunks(reinterpret_cast<const uint32_t*>(codes), packed);
+                for (int word = 0; word < wordsPerChunk; ++word) {
+                    hn::StoreU(hn::ShiftRightSame(packed[word], shift), words,
+                               &strip.codes[chunk * wordsPerChunk + word][at]);
+                }
+            }
+        }
+    }
+}
+
+void expandStrip(const Quantizer& quantizer, const Strip& strip, int channels, int tokens, float* out) {
+    withElement(quantizer.element,
+                [&](auto element) HWY_ATTR { expandAs<element.value>(quantizer, strip, channels, tokens, out); });
 }
 
 }  // namespace kvscope::cpu::HWY_NAMESPACE
@@ -213,10 +164,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kvscope::cpu {
 
+HWY_EXPORT(readStrip);
 HWY_EXPORT(expandStrip);
 
-void expandStrip(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel, float* out) {
-    HWY_DYNAMIC_DISPATCH(expandStrip)(tiles, side, firstChannel, out);
+void readStrip(std::span<const BlockTile> tiles, const SideLayout& layout, int firstChannel, Strip& strip) {
+    HWY_DYNAMIC_DISPATCH(readStrip)(tiles, layout, firstChannel, strip);
+}
+
+void expandStrip(const Quantizer& quantizer, const Strip& strip, int channels, int tokens, float* out) {
+    HWY_DYNAMIC_DISPATCH(expandStrip)(quantizer, strip, channels, tokens, out);
 }
 
 }  // namespace kvscope::cpu

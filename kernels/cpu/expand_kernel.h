@@ -1,10 +1,15 @@
 #pragma once
 
-#include "kernels/cpu/token_block.h"
+#include <span>
+
+#include "kernels/cpu/strip.h"
 
 namespace kvscope::cpu {
 
-// Dequantizes a strip of channels of full tiles into `out`, which is [stripChannels][blockStride].
-void expandStrip(std::span<const BlockTile> tiles, const SideLayout& side, int firstChannel, float* out);
+// From full tiles.
+void readStrip(std::span<const BlockTile> tiles, const SideLayout& layout, int firstChannel, Strip& strip);
+
+// `out` is [channels][blockStride].
+void expandStrip(const Quantizer& quantizer, const Strip& strip, int channels, int tokens, float* out);
 
 }  // namespace kvscope::cpu

@@ -65,6 +65,8 @@ Buffer allocateZeroed(size_t bytes) {
     }
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
+    // Attention jumps from page to page of a cache, and small pages would each miss the TLB. It is only a hint.
+    madvise(memory, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
 }
 

@@ -49,7 +49,8 @@ TokenBlock::TokenBlock(const AttentionCall& call, int sequence, int head, Scratc
       m_blockTable(call.blockTables + static_cast<ptrdiff_t>(sequence) * call.tableStride),
       m_head(head),
       m_layout(fullTileOf(call.cache.layout)),
-      m_copies(scratch.take<std::byte>(std::size(m_tiles) * m_layout.tileBytes)) {}
+      m_copies(scratch.take<std::byte>(std::size(m_tiles) * m_layout.tileBytes)),
+      m_strip(scratch.take<Strip>(1)) {}
 
 void TokenBlock::moveTo(int first, Span wanted) {
     m_tileCount = divideUp(std::min(blockTokens, wanted.end - first), fullTileTokens);
@@ -64,8 +65,14 @@ void TokenBlock::moveTo(int first, Span wanted) {
     }
 }
 
+const Strip& TokenBlock::strip(Side side, int firstChannel) const {
+    readStrip({m_tiles, static_cast<size_t>(m_tileCount)}, m_layout.sides[side], firstChannel, *m_strip);
+    return *m_strip;
+}
+
 void TokenBlock::expand(Side side, int firstChannel, float* out) const {
-    expandStrip({m_tiles, static_cast<size_t>(m_tileCount)}, m_layout.sides[side], firstChannel, out);
+    const int channels = std::min(stripChannels, m_layout.headDim - firstChannel);
+    expandStrip(m_layout.sides[side].quantizer, strip(side, firstChannel), channels, tokens(), out);
 }
 
 StoredRow TokenBlock::stored(int position) const {

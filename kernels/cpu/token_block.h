@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/strip.h"
 #include "kernels/cpu/workers.h"
 
 namespace kvscope::cpu {
@@ -26,17 +27,6 @@ inline void setLogWeight(const AttentionCall& call, int row, int queryHead, floa
         call.logWeights[ptrdiff_t{row} * call.queryHeads + queryHead] = peak + std::log2(total);
 }
 
-constexpr int blockTokens = 128;
-// Floats between the rows of an expanded block. Not a power of two, which would crowd the rows into few cache sets.
-constexpr int blockStride = blockTokens + fullTileTokens;
-// A group of channels that share a scale ends only at the middle or the end of a strip, or with the head.
-constexpr int stripChannels = 32;
-
-struct BlockTile {
-    const std::byte* bytes;
-    const std::byte* upcoming;  // the tile in its place in the next block, to prefetch; or else itself
-};
-
 // The packed K and V of one head for up to blockTokens positions, as full tiles. These are the cache's own where it
 // has them. Smaller tiles, and those at the ends of what is wanted, are copied together with zeros for other tokens.
 class TokenBlock {
@@ -49,7 +39,10 @@ public:
     // A multiple of fullTileTokens.
     int tokens() const { return m_tileCount * fullTileTokens; }
 
-    // Dequantizes the strip that starts at a channel into `out`, which is [stripChannels][blockStride]. The head's
+    // The strip that starts at a channel. It stands until the next is asked for.
+    const Strip& strip(Side side, int firstChannel) const;
+
+    // Dequantizes that strip into `out`, which is [stripChannels][blockStride]. The head's
     // scale is left out.
     void expand(Side side, int firstChannel, float* out) const;
 
@@ -62,6 +55,7 @@ private:
     int m_head;
     PageLayout m_layout;  // of a full tile
     std::byte* m_copies;
+    Strip* m_strip;
     BlockTile m_tiles[blockTokens / fullTileTokens] = {};
     int m_tileCount = 0;
 };

@@ -50,8 +50,12 @@ HWY_INLINE float maxOf(Floats values) {
     return hn::GetLane(hn::MaxOfLanes(floats, values));
 }
 
+// As __builtin_prefetch numbers them.
+enum class CacheLevel { Second = 2, First = 3 };
+
+template <CacheLevel Level = CacheLevel::First>
 HWY_INLINE void prefetch(const std::byte* data, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += cacheLineBytes) __builtin_prefetch(data + at);
+    for (size_t at = 0; at < bytes; at += cacheLineBytes) __builtin_prefetch(data + at, 0, static_cast<int>(Level));
 }
 
 // Rows that lie apart defeat the processor's own prefetching.

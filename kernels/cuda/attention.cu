@@ -9,77 +9,89 @@ namespace {
 // What starting and finishing a wave of blocks costs, and what the merging kernel does.
 constexpr double waveNanoseconds = 3000;
 constexpr double mergeNanoseconds = 2000;
-constexpr int mostWaves = 4;
-constexpr int mergeThreads = 256;
+constexpr int mostWaves = 8;
+constexpr int mergeWarps = 4;
+// Trips to the L2 cache, one after the other, that take as long as a kernel's launch.
+constexpr int mostMergeRounds = 3;
 
-// One block a row. Its threads take four channels each, and as many splits at once as that leaves room for.
-__global__ void __launch_bounds__(mergeThreads) mergeSplits(const __grid_constant__ AttentionPlan plan) {
-    __shared__ alignas(PartialRow) std::byte room[mergeThreads * sizeof(PartialRow)];
-    auto* ofThreads = reinterpret_cast<PartialRow*>(room);
-    const int headDim = plan.call.cache.layout.headDim;
-    const int rowThreads = headDim / 4;
-    const int atOnce = min(plan.splits, mergeThreads / rowThreads);
-    const int channel = threadIdx.x % rowThreads * 4;
-    const int firstSplit = threadIdx.x / rowThreads;
-    const int stride = headDim + PartialRow::extraFloats;
-    const float* parts = plan.partials + static_cast<size_t>(blockIdx.x) * plan.splits * stride;
+// A launch of [rows, blocks of channels], with a warp for each of the latter.
+__global__ void __launch_bounds__(mergeWarps* warpLanes) mergeSplits(const __grid_constant__ AttentionPlan plan) {
+    const int block = blockIdx.y * mergeWarps + warpIndex();
+    const unsigned queryHeads = plan.call.queryHeads;
+    if (block * blockChannels < plan.call.cache.layout.headDim)
+        plan.mergeSplits(blockIdx.x / queryHeads, blockIdx.x % queryHeads, block);
+}
 
-    PartialRow merged;
-    if (firstSplit < atOnce) {
-#pragma unroll 4
-        for (int split = firstSplit; split < plan.splits; split += atOnce) {
-            merged.merge(PartialRow::load(parts + split * stride, headDim, channel));
-        }
-    }
-    ofThreads[threadIdx.x] = merged;
-    __syncthreads();
-    if (firstSplit > 0) return;
-    for (int other = 1; other < atOnce; ++other) merged.merge(ofThreads[other * rowThreads + threadIdx.x]);
-    const int queryHeads = plan.call.queryHeads;
-    merged.finish(plan.call, blockIdx.x / queryHeads, blockIdx.x % queryHeads, channel);
+bool attendOnHopper([[maybe_unused]] const Gpu& gpu, [[maybe_unused]] AttentionPlan& plan,
+                    [[maybe_unused]] Scratch& scratch) {
+#ifdef KVSCOPE_WARPGROUPS
+    return attendInWarpgroups(gpu, plan, scratch);
+#else
+    return false;
+#endif
 }
 
 }  // namespace
 
-// The best number of splits fills some number of waves as far as it can.
+// The best length of a split fills some number of waves as far as it can.
 SplitChoice chooseSplits(const AttentionPlan& plan, const KernelPace& pace) {
     const int steps = std::max(1, divideUp(plan.call.mostVisible, pace.tokensPerStep));
+    const int meanSteps = plan.call.meanVisible > 0 ? divideUp(plan.call.meanVisible, pace.tokensPerStep) : steps;
+    const double wavesPerSplit = static_cast<double>(plan.blocksPerSplit()) / pace.residentBlocks;
     SplitChoice best;
     for (int filledWaves = 0; filledWaves <= mostWaves; ++filledWaves) {
-        const int mostSplits = std::clamp(filledWaves * pace.residentBlocks / plan.blocksPerSplit(), 1, steps);
-        const int stepsPerSplit = divideUp(steps, mostSplits);
+        const int meanSplits = std::clamp(filledWaves * pace.residentBlocks / plan.blocksPerSplit(), 1, meanSteps);
+        const int stepsPerSplit = divideUp(filledWaves == 0 ? steps : meanSteps, meanSplits);
         const int splits = divideUp(steps, stepsPerSplit);
-        const int waves = divideUp(splits * plan.blocksPerSplit(), pace.residentBlocks);
-        const double nanoseconds =
-            waves * (waveNanoseconds + stepsPerSplit * pace.stepNanoseconds) + (splits > 1 ? mergeNanoseconds : 0);
-        if (nanoseconds < best.nanoseconds) best = {splits, nanoseconds};
-        // Blocks of a causal prefill differ in length, and fill each other's gaps without splitting.
-        if (plan.rowBlocks > 1 && plan.blocksPerSplit() >= pace.residentBlocks) break;
+        const double splitNanoseconds = stepsPerSplit * pace.stepNanoseconds;
+        // Blocks of unequal lengths fill each other's gaps, except at the end.
+        double nanoseconds =
+            meanSteps == steps
+                ? std::ceil(splits * wavesPerSplit) * (waveNanoseconds + splitNanoseconds)
+                : wavesPerSplit * (splits * waveNanoseconds + meanSteps * pace.stepNanoseconds) + splitNanoseconds / 2;
+        if (splits > 1) nanoseconds += mergeNanoseconds;
+        if (nanoseconds < best.nanoseconds) best = {splits, stepsPerSplit * pace.tokensPerStep, nanoseconds};
+        // The blocks of a causal prefill start longest first, which leaves no gaps to speak of.
+        if (plan.rowBlocks.value() > 1 && wavesPerSplit >= 1) break;
     }
     return best;
 }
 
-void useSplits(AttentionPlan& plan, int splits, Scratch& scratch) {
-    plan.splits = splits;
-    if (splits == 1) return;
-    const size_t rows = static_cast<size_t>(plan.call.queries.count) * plan.call.queryHeads * splits;
-    const size_t rowBytes = sizeof(float) * (plan.call.cache.layout.headDim + PartialRow::extraFloats);
-    plan.partials = reinterpret_cast<float*>(scratch.atLeast(rows * rowBytes));
+void useSplits(AttentionPlan& plan, const SplitChoice& choice, Scratch& scratch) {
+    plan.splits = Divisor(choice.splits);
+    plan.tokensPerSplit = choice.tokensPerSplit;
+    if (choice.splits == 1) return;
+    const size_t rows = static_cast<size_t>(plan.call.queries.count) * plan.call.queryHeads * choice.splits;
+    plan.partials = reinterpret_cast<float*>(scratch.atLeast(rows * plan.partialFloats() * sizeof(float)));
+}
+
+void letLastBlocksMerge(const Gpu& gpu, AttentionPlan& plan, int blockThreads) {
+    const int items = plan.rows * divideUp(plan.call.cache.layout.headDim, blockChannels);
+    const int rounds = divideUp(items, blockThreads / warpLanes) * divideUp(plan.splits.value(), 4 * mergedAtOnce);
+    if (plan.splits.value() > 1 && plan.rowBlocks.value() == 1 && rounds <= tuned("KV_ROUNDS", mostMergeRounds) &&
+        plan.blocksPerSplit() <= Gpu::counterCount)
+        plan.arrivals = gpu.counters();
 }
 
 void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch) {
     if (call.queries.count == 0) return;
-    AttentionPlan plan{.call = call,
-                       .headsPerKvHead = call.queryHeads / call.cache.layout.heads,
-                       .queriesPerSequence = call.queries.count / call.sequences};
-    plan.rows = plan.queriesPerSequence * plan.headsPerKvHead;
-    if (suitsTensorCores(call)) {
+    const PageLayout& layout = call.cache.layout;
+    AttentionPlan plan;
+    plan.call = call;
+    plan.kvHeads = Divisor(layout.heads);
+    plan.headsPerKvHead = Divisor(call.queryHeads / layout.heads);
+    plan.pageTokens = Divisor(layout.pageTokens);
+    plan.queriesPerSequence = call.queries.count / call.sequences;
+    plan.rows = plan.queriesPerSequence * plan.headsPerKvHead.value();
+    if (!suitsTensorCores(call)) {
+        attendInF32(gpu, plan, scratch);
+    } else if (!attendOnHopper(gpu, plan, scratch)) {
         withChannelBlocks(call.cache.layout.headDim,
                           [&](auto blocks) { attendOnTensorCores<decltype(blocks)::value>(gpu, plan, scratch); });
-    } else {
-        attendInF32(gpu, plan, scratch);
     }
-    if (plan.splits > 1) launch(gpu, mergeSplits, {dim3(call.queries.count * call.queryHeads), mergeThreads}, plan);
+    if (plan.splits.value() == 1 || plan.arrivals != nullptr) return;
+    const dim3 blocks(call.queries.count * call.queryHeads, divideUp(layout.headDim, mergeWarps * blockChannels));
+    launch(gpu, mergeSplits, {blocks, mergeWarps * warpLanes}, plan);
 }
 
 }  // namespace kvscope::cuda

@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/octets.cuh"
 
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
     const int width = paddedWidth(layout.headDim) / 4;
     Four* queries = shared;
     Four* sides[sideCount] = {queries + (blockRows + stepTokens) * width, queries + blockRows * width};
-    // The weights take the keys' place, so that the widest head fits in 100 KB.
+    // The weights take the keys' place, so that a head of 256 fits in 100 KB.
     auto* weights = reinterpret_cast<RowValues*>(sides[Keys]) + warpIndex() * stepTokens;
 
     const BlockWork work(plan);
@@ -69,7 +71,7 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
     const float scoreScale = work.scoreScale();
     PartialRow partials[warpRows][Passes];
     const Span tokens = work.tokensSeenByAny(work.rows);
-    const Span steps = work.ownTiles(tokens, stepTokens);
+    const Span steps = work.ownSteps<stepTokens>(tokens);
     for (int step = steps.begin; step < steps.end; ++step) {
         __syncthreads();
         const int loaded = step * stepTokens + ownItem;
@@ -141,7 +143,8 @@ __global__ void __launch_bounds__(blockThreads) attendRows(const __grid_constant
         for (int pass = 0; pass < Passes; ++pass) {
             const int channel = pass * passChannels + laneIndex() * 4;
             const int emitted = work.rows.begin + firstRow + row;
-            if (emitted < work.rows.end && channel < layout.headDim) work.emit(emitted, channel, partials[row][pass]);
+            if (emitted < work.rows.end && channel < layout.headDim)
+                work.emit(work.targetOf(emitted), channel, partials[row][pass]);
         }
     }
 }
@@ -155,11 +158,16 @@ void attendInF32(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
     const size_t sharedBytes = sharedBytesFor(headDim);
     const cudaDeviceProp& device = gpu.properties();
     const int resident = lesser<int>(mostResidentBlocks, device.sharedMemPerMultiprocessor / sharedBytes);
+    if (resident == 0)
+        throw std::runtime_error(
+            "This GPU has too little shared memory for f32 attention on heads of this size. Try --device cpu.");
     plan.setRowsPerBlock(blockRows);
-    useSplits(plan, chooseSplits(plan, {resident * device.multiProcessorCount, stepTokens, stepNanoseconds}).splits,
-              scratch);
-    launch(gpu, headDim <= passChannels ? attendRows<1> : attendRows<2>,
-           {dim3(plan.blocksPerSplit() * plan.splits), blockThreads, sharedBytes}, plan);
+    useSplits(plan, chooseSplits(plan, {resident * device.multiProcessorCount, stepTokens, stepNanoseconds}), scratch);
+    launch(gpu,
+           headDim <= passChannels       ? attendRows<1>
+           : headDim <= 2 * passChannels ? attendRows<2>
+                                         : attendRows<4>,
+           {dim3(plan.blocksPerSplit() * plan.splits.value()), blockThreads, sharedBytes}, plan);
 }
 
 }  // namespace kvscope::cuda

@@ -1,72 +1,56 @@
 #pragma once
 
-#include "kernels/cuda/runs.cuh"
-#include "kernels/cuda/threads.cuh"
+#include <cstdlib>
+#include "kernels/cuda/divisor.cuh"
+#include "kernels/cuda/partial_row.cuh"
 
-// How attention is shared out among blocks, and how their parts come together.
+// How attention is shared out among blocks.
 //
 // A row is one query head of one query. A block takes some rows that share a sequence and a KV head, so that they
 // unpack each key once, and one split of the tokens that they see.
 namespace kvscope::cuda {
 
-// Softmax is taken in base 2.
-constexpr float log2OfE = 1.44269504F;
-// Finite, so that the difference of two is never NaN.
-constexpr float noExponent = -1e30F;
-
-// Four channels of a row over some of its tokens. Weights are relative to 2^exponent.
-struct PartialRow {
-    Run<float, 4> sums{};
-    float exponent = noExponent;
-    float weight = 0;
-
-    // In memory, a row's sums are followed by its exponent and weight.
-    static constexpr int extraFloats = 4;
-
-    __device__ static PartialRow load(const float* row, int headDim, int channel) {
-        const float2 totals = *reinterpret_cast<const float2*>(row + headDim);
-        return {*reinterpret_cast<const Run<float, 4>*>(row + channel), totals.x, totals.y};
-    }
-
-    __device__ void save(float* row, int headDim, int channel) const {
-        *reinterpret_cast<Run<float, 4>*>(row + channel) = sums;
-        if (channel == 0) *reinterpret_cast<float2*>(row + headDim) = {exponent, weight};
-    }
-
-    __device__ void merge(const PartialRow& other) {
-        const float highest = fmaxf(exponent, other.exponent);
-        const float own = exp2f(exponent - highest);
-        const float others = exp2f(other.exponent - highest);
-#pragma unroll
-        for (int index = 0; index < 4; ++index) sums[index] = fmaf(sums[index], own, other.sums[index] * others);
-        weight = fmaf(weight, own, other.weight * others);
-        exponent = highest;
-    }
-
-    __device__ void finish(const AttentionCall& call, int query, int queryHead, int channel) const {
-        const float factor = weight == 0 ? 0 : 1 / weight;
-        const Run<float, 4> output{sums[0] * factor, sums[1] * factor, sums[2] * factor, sums[3] * factor};
-        storeRun(call.output, query, queryHead * call.cache.layout.headDim + channel, output);
-        if (channel > 0 || call.logWeights == nullptr) return;
-        call.logWeights[static_cast<size_t>(query) * call.queryHeads + queryHead] = exponent + log2f(weight);
-    }
-};
+inline int tuned(const char* name, int usual) {
+    const char* text = getenv(name);
+    return text ? atoi(text) : usual;
+}
 
 struct AttentionPlan {
     AttentionCall call;
-    int headsPerKvHead = 0;
+    Divisor kvHeads;
+    Divisor headsPerKvHead;
+    Divisor pageTokens;
     int queriesPerSequence = 0;
     int rows = 0;  // of one sequence and KV head
     int rowsPerBlock = 0;
-    int rowBlocks = 0;
-    int splits = 1;
-    float* partials = nullptr;  // [query][query head][split], if there are several splits
+    Divisor rowBlocks;
+    Divisor splits;
+    int tokensPerSplit = 0;        // the last split takes all that is left
+    float* partials = nullptr;     // [query][query head][split], if there are several splits
+    uint32_t* arrivals = nullptr;  // of each set of splits, if its last block is to merge them
 
-    int blocksPerSplit() const { return call.sequences * rowBlocks * call.cache.layout.heads; }
+    int blocksPerSplit() const { return call.sequences * rowBlocks.value() * kvHeads.value(); }
 
     void setRowsPerBlock(int count) {
         rowsPerBlock = count;
-        rowBlocks = divideUp(rows, count);
+        rowBlocks = Divisor(divideUp(rows, count));
+    }
+
+    __host__ __device__ int partialFloats() const { return call.cache.layout.headDim + PartialRow::extraFloats; }
+
+    __device__ float* partialsOf(int query, int queryHead) const {
+        return partials + (static_cast<size_t>(query) * call.queryHeads + queryHead) * splits.value() * partialFloats();
+    }
+
+    // A warp's work, for one block of channels.
+    KV_INLINED void mergeSplits(int query, int queryHead, int block) const {
+        const int headDim = call.cache.layout.headDim;
+        const int channel = block * blockChannels + mergedChannel();
+        const float* parts = partialsOf(query, queryHead);
+        const PartialRow merged = mergeInWarp(splits.value(), [&](int split) {
+            return PartialRow::load(parts + split * partialFloats(), headDim, min(channel, headDim - 4));
+        });
+        if (leadsMerge() && channel < headDim) merged.finish(call, query, queryHead, channel);
     }
 };
 
@@ -79,17 +63,22 @@ struct KernelPace {
 
 struct SplitChoice {
     int splits = 1;
+    int tokensPerSplit = 0;
     double nanoseconds = INFINITY;  // an estimate, for choosing between launches
 };
 
 SplitChoice chooseSplits(const AttentionPlan& plan, const KernelPace& pace);
 // Sets the splits and makes room for their partial rows.
-void useSplits(AttentionPlan& plan, int splits, Scratch& scratch);
+void useSplits(AttentionPlan& plan, const SplitChoice& choice, Scratch& scratch);
+// Where that is quicker than a kernel of its own. The blocks must call mergeSplitsIfLast.
+void letLastBlocksMerge(const Gpu& gpu, AttentionPlan& plan, int blockThreads);
 
-// These two choose the plan's blocks and splits, and launch.
+// These choose the plan's blocks and splits, and launch.
 void attendInF32(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch);
 template <int Blocks>
 void attendOnTensorCores(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch);
+// For Hopper, and heads of up to 128 channels. Returns false if it cannot.
+bool attendInWarpgroups(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch);
 bool suitsTensorCores(const AttentionCall& call);
 
 struct Span {
@@ -101,29 +90,30 @@ struct Span {
     __device__ bool meets(Span other) const { return other.begin < end && other.end > begin; }
 };
 
+struct RowTarget {
+    int query;
+    int queryHead;
+    float headScale;  // of V
+};
+
 class BlockWork {
 public:
     __device__ explicit BlockWork(const AttentionPlan& plan) : m_plan(plan) {
-        unsigned rest = blockIdx.x;
-        const auto take = [&](unsigned count) {
-            const unsigned digit = rest % count;
-            rest /= count;
-            return static_cast<int>(digit);
-        };
-        head = take(plan.call.cache.layout.heads);
-        m_split = take(plan.splits);
+        int rest = static_cast<int>(blockIdx.x);
+        head = plan.kvHeads.takeDigit(rest);
+        m_split = plan.splits.takeDigit(rest);
         // The last rows see the most tokens, so they start first.
-        rows.begin = (plan.rowBlocks - 1 - take(plan.rowBlocks)) * plan.rowsPerBlock;
+        rows.begin = (plan.rowBlocks.value() - 1 - plan.rowBlocks.takeDigit(rest)) * plan.rowsPerBlock;
         rows.end = min(plan.rows, rows.begin + plan.rowsPerBlock);
-        m_sequence = static_cast<int>(rest);
+        m_sequence = rest;
     }
 
     __device__ int queryOf(int row) const {
-        return m_sequence * m_plan.queriesPerSequence + static_cast<int>(unsigned(row) / m_plan.headsPerKvHead);
+        return m_sequence * m_plan.queriesPerSequence + m_plan.headsPerKvHead.quotient(row);
     }
 
     __device__ int queryHeadOf(int row) const {
-        return head * m_plan.headsPerKvHead + static_cast<int>(unsigned(row) % m_plan.headsPerKvHead);
+        return head * m_plan.headsPerKvHead.value() + m_plan.headsPerKvHead.remainder(row);
     }
 
     __device__ Rows headOf(const Rows& all, int row) const {
@@ -144,19 +134,21 @@ public:
         return {tokensSeenBy(someRows.end - 1).begin, tokensSeenBy(someRows.begin).end};
     }
 
-    // This block's share of the tiles that hold the tokens.
-    __device__ Span ownTiles(Span tokens, int tileTokens) const {
+    // This block's share of the steps that hold the tokens.
+    template <unsigned StepTokens>
+    __device__ Span ownSteps(Span tokens) const {
         if (tokens.end <= tokens.begin) return {};
-        const int first = tokens.begin / tileTokens;
-        const int end = divideUp(tokens.end, tileTokens);
-        const int share = divideUp(end - first, m_plan.splits);
-        return {first + m_split * share, min(end, first + (m_split + 1) * share)};
+        const int end = divideUp<unsigned>(tokens.end, StepTokens);
+        const int share = m_plan.tokensPerSplit / StepTokens;
+        const int first = tokens.begin / StepTokens + m_split * share;
+        return {first, m_split + 1 == m_plan.splits.value() ? end : min(end, first + share)};
     }
 
     __device__ StoredRow storedRow(int position) const {
         const AttentionCall& call = m_plan.call;
         const int32_t* table = call.blockTables + static_cast<size_t>(m_sequence) * call.tableStride;
-        return call.cache.row(slotOf(table, position, call.cache.layout.pageTokens), head);
+        const int inPage = m_plan.pageTokens.takeDigit(position);
+        return call.cache.row(__ldg(table + position) * call.cache.layout.pageTokens + inPage, head);
     }
 
     // What turns a product of a query and the codes' values into a power of two.
@@ -164,14 +156,36 @@ public:
         return m_plan.call.scale * m_plan.call.cache.headScale(Keys, head) * log2OfE;
     }
 
-    __device__ void emit(int row, int channel, PartialRow partial) const {
+    __device__ RowTarget targetOf(int row) const {
+        return {queryOf(row), queryHeadOf(row), m_plan.call.cache.headScale(Values, head)};
+    }
+
+    __device__ void emit(const RowTarget& target, int channel, PartialRow partial) const {
         const AttentionCall& call = m_plan.call;
-        const float headScale = partial.weight == 0 ? 0 : call.cache.headScale(Values, head);
-        for (float& sum : partial.sums.values) sum *= headScale;
-        if (m_plan.splits == 1) return partial.finish(call, queryOf(row), queryHeadOf(row), channel);
-        const int headDim = call.cache.layout.headDim;
-        const size_t index = (static_cast<size_t>(queryOf(row)) * call.queryHeads + queryHeadOf(row)) * m_plan.splits;
-        partial.save(m_plan.partials + (index + m_split) * (headDim + PartialRow::extraFloats), headDim, channel);
+        for (float& sum : partial.sums.values) sum *= partial.weight == 0 ? 0 : target.headScale;
+        if (m_plan.splits.value() == 1) return partial.finish(call, target.query, target.queryHead, channel);
+        partial.save(m_plan.partialsOf(target.query, target.queryHead) + m_split * m_plan.partialFloats(),
+                     call.cache.layout.headDim, channel);
+    }
+
+    // The whole block calls it, after its last emit.
+    KV_INLINED void mergeSplitsIfLast() const {
+        if (m_plan.arrivals == nullptr) return;
+        const uint32_t others = m_plan.splits.value() - 1;
+        uint32_t earlier = 0;
+        __syncthreads();
+        if (threadIdx.x == 0) {
+            // The count returns to zero for the next launch.
+            asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                         : "=r"(earlier)
+                         : "l"(m_plan.arrivals + m_sequence * m_plan.kvHeads.value() + head), "r"(others)
+                         : "memory");
+        }
+        if (__syncthreads_or(earlier == others) == 0) return;
+        const int blocks = divideUp<unsigned>(m_plan.call.cache.layout.headDim, blockChannels);
+#pragma unroll 1
+        for (unsigned item = warpIndex(); item < rows.end * blocks; item += blockDim.x / warpLanes)
+            m_plan.mergeSplits(queryOf(item / blocks), queryHeadOf(item / blocks), item % blocks);
     }
 
     int head;

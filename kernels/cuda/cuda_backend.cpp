@@ -1,4 +1,8 @@
+#include <optional>
+
+#include "kernels/cuda/clock_monitor.h"
 #include "kernels/cuda/cuda_module.h"
+#include "kernels/cuda/graph_recorder.h"
 #include "kernels/cuda/kernel_timer.h"
 #include "kernels/cuda/launches.h"
 #include "kernels/cuda/matmul.h"
@@ -22,7 +26,8 @@ public:
                  .copiesWeights = true,
                  .cacheBytes = static_cast<size_t>(m_gpu.properties().l2CacheSize),
                  .preferredRows = rowsPerMultiprocessor * m_gpu.properties().multiProcessorCount},
-          m_multiplier(m_gpu) {}
+          m_multiplier(m_gpu),
+          m_graphs(m_gpu) {}
 
     const DeviceInfo& info() const override { return m_info; }
 
@@ -34,17 +39,24 @@ public:
     }
 
     Buffer allocate(size_t bytes) override {
+        m_graphs.giveUp();
         Buffer buffer = allocateUncleared(bytes);
         if (bytes > 0) check(cudaMemsetAsync(buffer.get(), 0, bytes, m_gpu.stream()));
-        return buffer;
+        // Scratch memory that grows is freed first.
+        const auto release = [this, deleter = buffer.get_deleter()](std::byte* owned) {
+            m_graphs.giveUp();
+            deleter(owned);
+        };
+        return {buffer.release(), release};
     }
 
     // From pageable memory, this returns once the source has been read.
     void upload(void* to, const void* hostFrom, size_t bytes) override {
-        check(cudaMemcpyAsync(to, hostFrom, bytes, cudaMemcpyHostToDevice, m_gpu.stream()));
+        check(cudaMemcpyAsync(to, m_graphs.keep(hostFrom, bytes), bytes, cudaMemcpyHostToDevice, m_gpu.stream()));
     }
 
     void download(void* hostTo, const void* from, size_t bytes) override {
+        m_graphs.giveUp();
         check(cudaMemcpyAsync(hostTo, from, bytes, cudaMemcpyDeviceToHost, m_gpu.stream()));
         check(cudaStreamSynchronize(m_gpu.stream()));
     }
@@ -125,8 +137,12 @@ public:
     void beginSection() override { m_timer.begin(); }
     void endSection() override { m_timer.end(); }
     Timeline takeTimeline() override { return m_timer.take(m_gpu); }
-    DeviceState state() override { return {}; }
-    std::function<void()> recordGraph(const std::function<void()>& /*work*/) override { return {}; }
+    std::function<void()> recordGraph(const std::function<void()>& work) override { return m_graphs.record(work); }
+
+    DeviceState state() override {
+        if (!m_clocks) m_clocks.emplace();
+        return m_clocks->state();
+    }
 
 private:
     Gpu m_gpu;
@@ -134,6 +150,8 @@ private:
     Multiplier m_multiplier;
     Scratch m_scratch;
     KernelTimer m_timer;
+    GraphRecorder m_graphs;
+    std::optional<ClockMonitor> m_clocks;  // slow to start, so only once it is asked
 };
 
 }  // namespace

@@ -76,42 +76,41 @@ __global__ void normalizeRows(Rows in, const float* weight, float epsilon, Rows 
 }
 
 // One block a row. `Lanes` threads share a head, each with four channels of its first half and their partners.
-template <int Lanes>
+template <int Lanes, int Length>
 __global__ void rotateHeads(RotateCall call) {
-    constexpr int length = 4;
     const int half = call.headDim / 2;
     const int heads = call.heads.width / call.headDim;
-    const int channel = threadIdx.x % Lanes * length;
+    const int channel = threadIdx.x % Lanes * Length;
     const float* angles = call.angles + static_cast<size_t>(blockIdx.x % call.tokens) * call.headDim;
-    const auto cosines = loadRun<length>(asRow(angles, half), 0, channel);
-    const auto sines = loadRun<length>(asRow(angles + half, half), 0, channel);
+    const auto cosines = loadRun<Length>(asRow(angles, half), 0, channel);
+    const auto sines = loadRun<Length>(asRow(angles + half, half), 0, channel);
 
     for (int firstHead = 0; firstHead < heads; firstHead += blockThreads / Lanes) {
         const int head = firstHead + threadIdx.x / Lanes;
         const int width = head < heads ? half : 0;
         const Rows firstHalf = call.heads.columns(head * call.headDim, width);
         const Rows secondHalf = call.heads.columns(head * call.headDim + half, width);
-        auto first = loadRun<length>(firstHalf, blockIdx.x, channel);
-        auto second = loadRun<length>(secondHalf, blockIdx.x, channel);
+        auto first = loadRun<Length>(firstHalf, blockIdx.x, channel);
+        auto second = loadRun<Length>(secondHalf, blockIdx.x, channel);
         if (call.queryNorm != nullptr) {
             float squares = 0;
 #pragma unroll
-            for (int index = 0; index < length; ++index) {
+            for (int index = 0; index < Length; ++index) {
                 squares += first[index] * first[index] + second[index] * second[index];
             }
             const float mean = acrossLanes<1, Lanes>(squares, Sum{}) / static_cast<float>(call.headDim);
             const float factor = 1 / sqrtf(mean + call.normEpsilon);
             const float* norm = head < call.queryHeads ? call.queryNorm : call.keyNorm;
-            const auto firstWeights = loadRun<length>(asRow(norm, half), 0, channel);
-            const auto secondWeights = loadRun<length>(asRow(norm + half, half), 0, channel);
+            const auto firstWeights = loadRun<Length>(asRow(norm, half), 0, channel);
+            const auto secondWeights = loadRun<Length>(asRow(norm + half, half), 0, channel);
 #pragma unroll
-            for (int index = 0; index < length; ++index) {
+            for (int index = 0; index < Length; ++index) {
                 first[index] = first[index] * factor * firstWeights[index];
                 second[index] = second[index] * factor * secondWeights[index];
             }
         }
 #pragma unroll
-        for (int index = 0; index < length; ++index) {
+        for (int index = 0; index < Length; ++index) {
             const float turned = first[index] * cosines[index] - second[index] * sines[index];
             second[index] = second[index] * cosines[index] + first[index] * sines[index];
             first[index] = turned;
@@ -156,7 +155,9 @@ void rmsNorm(const Gpu& gpu, Rows in, const float* weight, float epsilon, Rows o
 
 void rotate(const Gpu& gpu, const RotateCall& call) {
     withChannelBlocks(call.headDim, [&](auto blocks) {
-        launch(gpu, rotateHeads<4 * decltype(blocks)::value>, {dim3(call.heads.count), blockThreads}, call);
+        constexpr int lanes = lesser(4 * decltype(blocks)::value, warpLanes);
+        launch(gpu, rotateHeads<lanes, 16 * decltype(blocks)::value / lanes>, {dim3(call.heads.count), blockThreads},
+               call);
     });
 }
 

@@ -41,6 +41,8 @@ Gpu::Gpu() {
     if (m_properties.major < oldestMajorVersion) {
         throw std::runtime_error(std::string(m_properties.name) + " is older than compute capability 8.0 (Ampere)");
     }
+    m_counters = allocateUncleared(counterCount * sizeof(uint32_t));
+    check(cudaMemsetAsync(counters(), 0, counterCount * sizeof(uint32_t), stream));
 }
 
 }  // namespace kvscope::cuda

@@ -29,6 +29,10 @@ public:
     const cudaDeviceProp& properties() const { return m_properties; }
     cudaStream_t stream() const { return m_stream.get(); }
 
+    // For the blocks of a kernel to meet at. They are zero between kernels.
+    static constexpr int counterCount = 4096;
+    uint32_t* counters() const { return reinterpret_cast<uint32_t*>(m_counters.get()); }
+
 private:
     struct DestroyStream {
         void operator()(cudaStream_t stream) const noexcept { cudaStreamDestroy(stream); }
@@ -36,6 +40,7 @@ private:
 
     cudaDeviceProp m_properties{};
     std::unique_ptr<CUstream_st, DestroyStream> m_stream;
+    Buffer m_counters;
 };
 
 }  // namespace kvscope::cuda

@@ -38,14 +38,16 @@ struct OctetPlace {
     }
 };
 
-template <Element E>
-struct PackedOctet {
+// The codes of N channels that start at a multiple of N, as they lie in a tile.
+template <Element E, int N>
+struct PackedRun {
     static constexpr int bits = packedBitsOf(E);
     static constexpr int pitch = bits < 4 ? 4 : bits;  // from one channel's bits to the next's
-    static constexpr int words = octetChannels * pitch / 32;
+    static constexpr int words = N * pitch / 32;
     static constexpr int wordsPerAccess = words < 4 ? words : 4;
     static constexpr int accesses = words / wordsPerAccess;
     using Access = Run<uint32_t, wordsPerAccess>;
+    using TopBits = std::conditional_t<N == 8, uint8_t, std::conditional_t<N == 16, uint16_t, uint32_t>>;
 
     __device__ static Access* at(const StoredRow& row, const SideLayout& side, unsigned channel, int access) {
         std::byte* chunk = row.chunk(side, channel / channelsPerChunk(E) + access);
@@ -55,39 +57,15 @@ struct PackedOctet {
     // Two blocks of 2-bit codes share their words.
     __device__ static int shiftOf(unsigned channel) { return bits == pitch ? 0 : channel / blockChannels % 2 * bits; }
 
-    __device__ static uint8_t* topBits(const StoredRow& row, const SideLayout& side, unsigned channel) {
-        return reinterpret_cast<uint8_t*>(row.topBits(side, channel / channelsPerTopBitWord)) +
-               channel % channelsPerTopBitWord / 8;
+    __device__ static TopBits* topBits(const StoredRow& row, const SideLayout& side, unsigned channel) {
+        return reinterpret_cast<TopBits*>(row.topBits(side, channel / channelsPerTopBitWord)) +
+               channel % channelsPerTopBitWord / N;
     }
 };
 
-// A lane writes its octets in the order of their blocks, and `sharedWord` carries 2-bit codes from one to the next.
-template <Element E>
-__device__ void writeCodes(const StoredRow& row, const SideLayout& side, int channel, const OctetCodes& codes,
-                           uint32_t& sharedWord) {
-    using Packed = PackedOctet<E>;
-    const int shift = Packed::shiftOf(channel);
-    typename Packed::Access accesses[Packed::accesses] = {};
-    if (shift > 0) accesses[0][0] = sharedWord;
-    uint32_t topBits = 0;
-#pragma unroll
-    for (int index = 0; index < octetChannels; ++index) {
-        const int word = index * Packed::pitch / 32;
-        const uint32_t low = hasTopBits(E) ? codes[index] & topCode<E> / 2 : codes[index];
-        accesses[word / Packed::wordsPerAccess][word % Packed::wordsPerAccess] |=
-            low << (index * Packed::pitch % 32 + shift);
-        topBits |= codes[index] >> (bitsOf(E) - 1) << index;
-    }
-    sharedWord = accesses[0][0];
-#pragma unroll
-    for (int access = 0; access < Packed::accesses; ++access)
-        *Packed::at(row, side, channel, access) = accesses[access];
-    if constexpr (hasTopBits(E)) *Packed::topBits(row, side, channel) = static_cast<uint8_t>(topBits);
-}
-
 template <Element E>
 __device__ OctetCodes readCodes(const StoredRow& row, const SideLayout& side, int channel) {
-    using Packed = PackedOctet<E>;
+    using Packed = PackedRun<E, octetChannels>;
     typename Packed::Access accesses[Packed::accesses];
 #pragma unroll
     for (int access = 0; access < Packed::accesses; ++access)

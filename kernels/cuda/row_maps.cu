@@ -7,10 +7,12 @@ namespace kvscope::cuda {
 namespace {
 
 constexpr int blockThreads = 256;
+constexpr int runChannels = largestHeadDim / warpLanes;
+using HeadRun = Run<float, runChannels>;
 
-// The threads that share a head, each with one octet.
+// The threads that share a head, each with one run.
 int lanesFor(int headDim) {
-    return static_cast<int>(std::bit_ceil(static_cast<unsigned>(headDim / octetChannels)));
+    return static_cast<int>(std::bit_ceil(static_cast<unsigned>(divideUp(headDim, runChannels))));
 }
 
 struct HeadPlace {
@@ -29,62 +31,62 @@ struct HeadPlace {
         const unsigned heads = rows.width / headDim;
         row = static_cast<int>(index / heads);
         head = static_cast<int>(index % heads);
-        channel = static_cast<int>(threadIdx.x % lanes * octetChannels);
+        channel = static_cast<int>(threadIdx.x % lanes * runChannels);
         width = row < rows.count ? headDim : 0;
     }
 
     __device__ Rows headOf(const Rows& rows) const { return rows.columns(head * width, width); }
 };
 
-__device__ void hadamard(Octet& octet, int size) {
+__device__ void hadamard(HeadRun& run, int size) {
 #pragma unroll
-    for (int distance = 1; distance < octetChannels; distance *= 2) {
+    for (int distance = 1; distance < runChannels; distance *= 2) {
         if (distance >= size) break;
 #pragma unroll
-        for (int index = 0; index < octetChannels; ++index) {
+        for (int index = 0; index < runChannels; ++index) {
             if ((index & distance) != 0) continue;
-            const float difference = octet[index] - octet[index + distance];
-            octet[index] += octet[index + distance];
-            octet[index + distance] = difference;
+            const float difference = run[index] - run[index + distance];
+            run[index] += run[index + distance];
+            run[index + distance] = difference;
         }
     }
-    for (int distance = 1; distance * octetChannels < size; distance *= 2) {
-        const Octet other = shuffleXor(octet, distance);
+    for (int distance = 1; distance * runChannels < size; distance *= 2) {
+        const HeadRun other = shuffleXor(run, distance);
 #pragma unroll
-        for (int index = 0; index < octetChannels; ++index) {
-            octet[index] = (laneIndex() & distance) == 0 ? octet[index] + other[index] : other[index] - octet[index];
+        for (int index = 0; index < runChannels; ++index) {
+            run[index] = (laneIndex() & distance) == 0 ? run[index] + other[index] : other[index] - run[index];
         }
     }
 }
 
 __global__ void turnHeads(const __grid_constant__ TurnCall call, int lanes) {
     const HeadPlace place(call.in, call.headDim, lanes);
-    Octet octet = loadRun<octetChannels>(place.headOf(call.in), place.row, place.channel);
+    HeadRun run = loadRun<runChannels>(place.headOf(call.in), place.row, place.channel);
     const bool centres = call.centre != nullptr;
-    const Octet centre =
-        centres ? loadRun<octetChannels>(place.headOf(asRow(call.centre, call.in.width)), 0, place.channel) : Octet{};
+    const HeadRun centre =
+        centres ? loadRun<runChannels>(place.headOf(asRow(call.centre, call.in.width)), 0, place.channel) : HeadRun{};
     if (!call.inverse) {
 #pragma unroll
-        for (int index = 0; index < octetChannels; ++index) {
-            octet[index] = call.rotation.sign(place.channel + index) * (octet[index] - centre[index]);
+        for (int index = 0; index < runChannels; ++index) {
+            run[index] = call.rotation.sign(place.channel + index) * (run[index] - centre[index]);
         }
     }
-    hadamard(octet, call.rotation.size);
+    hadamard(run, call.rotation.size);
 #pragma unroll
-    for (int index = 0; index < octetChannels; ++index) {
-        float value = call.rotation.factor * octet[index];
+    for (int index = 0; index < runChannels; ++index) {
+        float value = call.rotation.factor * run[index];
         if (call.inverse) value *= call.rotation.sign(place.channel + index);
         if (call.inverse && centres) value += centre[index];
-        octet[index] = roundTo(call.roundedTo, value);
+        run[index] = roundTo(call.roundedTo, value);
     }
-    storeRun(place.headOf(call.out), place.row, place.channel, octet);
+    storeRun(place.headOf(call.out), place.row, place.channel, run);
 }
 
 // Magnitudes order as their bits do, and NaN's are the highest.
 __global__ void findHeadPeaks(Rows rows, int headDim, int lanes, float* peaks) {
     const HeadPlace place(rows, headDim, lanes);
     uint32_t peak = 0;
-    for (const float value : loadRun<octetChannels>(place.headOf(rows), place.row, place.channel).values) {
+    for (const float value : loadRun<runChannels>(place.headOf(rows), place.row, place.channel).values) {
         peak = max(peak, bitCast<uint32_t>(value) & f32Magnitude);
     }
     for (int distance = 1; distance < lanes; distance *= 2) peak = max(peak, shuffleXor(peak, distance));

@@ -15,6 +15,16 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Run {
     __device__ const T& operator[](int index) const { return values[index]; }
 };
 
+// As words, in accesses of 16 bytes. No thread of the kernel may write them.
+template <typename T>
+__device__ auto loadWhole(const T* source) {
+    Run<uint32_t, sizeof(T) / 4> words;
+#pragma unroll
+    for (int index = 0; index < sizeof(T) / sizeof(uint4); ++index)
+        reinterpret_cast<uint4*>(words.values)[index] = __ldg(reinterpret_cast<const uint4*>(source) + index);
+    return words;
+}
+
 template <typename T, int N>
 __device__ bool movesAtOnce(const Rows& rows, const std::byte* first, int column) {
     return column + N <= rows.width && reinterpret_cast<uintptr_t>(first) % alignof(Run<T, N>) == 0;

@@ -165,8 +165,8 @@ __global__ void sumGroupErrors(Rows reference, Rows other, ErrorSums* sums) {
 }  // namespace
 
 void tallyValues(const Gpu& gpu, const TokenRows& tokens, int heads, PositionBinning binning, ValueTally* tallies) {
-    launch(gpu, tallyTokenValues, OctetPlace::shape(tokens, heads), tokens, tokens.sides[Keys].width / heads, binning,
-           tallies);
+    launch(gpu, tallyTokenValues, OctetPlace::shape(tokens, heads), tokens,
+           greater(tokens.sides[Keys].width, tokens.sides[Values].width) / heads, binning, tallies);
 }
 
 void tallyCodes(const Gpu& gpu, const CacheView& cache, const TokenRows& originals, PositionBinning binning,

@@ -3,7 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/threads.cuh"
+#include "kernels/cuda/barriers.cuh"
 
 // The warp-wide matrix instructions. Of an 8x8 matrix of 16-bit values, a lane holds in one register row lane / 4,
 // columns 2 * (lane % 4) and the next.
@@ -15,10 +15,6 @@ __device__ inline int laneRow() {
 
 __device__ inline int laneColumn() {
     return laneIndex() % 4 * 2;
-}
-
-__device__ inline uint32_t sharedAddress(const void* pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 // A 16x16 operand: top left, bottom left, top right, bottom right.
@@ -62,6 +58,15 @@ __device__ uint32_t packPair(float low, float high) {
         return bitCast<uint32_t>(__floats2bfloat162_rn(low, high));
     } else {
         return bitCast<uint32_t>(__floats2half2_rn(low, high));
+    }
+}
+
+template <Scalar Type>
+__device__ float2 unpackPair(uint32_t pair) {
+    if constexpr (Type == Scalar::Bf16) {
+        return {BrainFloat::decode(pair), bitCast<float>(pair & 0xffff0000U)};
+    } else {
+        return __half22float2(bitCast<__half2>(pair));
     }
 }
 

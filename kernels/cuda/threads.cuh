@@ -27,13 +27,14 @@ void launch(const Gpu& gpu, void (*kernel)(Parameters...), LaunchShape shape, co
     check(cudaGetLastError());
 }
 
-// Calls visit with the least of 2, 4 and 8 blocks of 32 channels that holds a head, as a compile-time constant.
+// Calls visit with the least of 2, 4, 8 and 16 blocks of 32 channels that holds a head, as a compile-time constant.
 template <typename Visitor>
 void withChannelBlocks(int headDim, const Visitor& visit) {
-    static_assert(largestHeadDim == 256);
+    static_assert(largestHeadDim == 512);
     if (headDim <= 64) return visit(std::integral_constant<int, 2>{});
     if (headDim <= 128) return visit(std::integral_constant<int, 4>{});
-    visit(std::integral_constant<int, 8>{});
+    if (headDim <= 256) return visit(std::integral_constant<int, 8>{});
+    visit(std::integral_constant<int, 16>{});
 }
 
 __device__ inline int laneIndex() {
@@ -44,15 +45,30 @@ __device__ inline int warpIndex() {
     return static_cast<int>(threadIdx.x / warpLanes);
 }
 
-template <typename T>
-__device__ T shuffleXor(T value, int laneMask) {
+// The compiler knows that all lanes get the same from a shuffle, and keeps what follows from it in uniform registers.
+__device__ inline int uniformWarpIndex() {
+    return __shfl_sync(allLanes, warpIndex(), 0);
+}
+
+template <typename T, typename Shuffle>
+__device__ T shuffleWords(T value, const Shuffle& shuffle) {
     uint32_t words[sizeof(T) / 4];
     static_assert(sizeof words == sizeof value);
     memcpy(words, &value, sizeof words);
 #pragma unroll
-    for (uint32_t& word : words) word = __shfl_xor_sync(allLanes, word, laneMask);
+    for (uint32_t& word : words) word = shuffle(word);
     memcpy(&value, words, sizeof words);
     return value;
+}
+
+template <typename T>
+__device__ T shuffleXor(T value, int laneMask) {
+    return shuffleWords(value, [&](uint32_t word) { return __shfl_xor_sync(allLanes, word, laneMask); });
+}
+
+template <typename T>
+__device__ T fromLane(T value, int lane) {
+    return shuffleWords(value, [&](uint32_t word) { return __shfl_sync(allLanes, word, lane); });
 }
 
 // Combines the lanes whose indices differ only in the bits from Nearest up to, but not including, Span.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/octets.cuh"
 #include "kernels/cuda/tensor_cores.cuh"
+#include "kernels/cuda/tile_side.cuh"
 
 // Turns the packed codes of a tile in shared memory into tensor-core operands, exactly and without their scales.
 //
@@ -10,44 +10,7 @@
 namespace kvscope::cuda {
 
 constexpr int blockRegisters = 4;  // of one lane, for eight tokens
-constexpr int fullTileShift = 4;
-static_assert(1 << fullTileShift == fullTileTokens);
 constexpr int chunkBlockBytes = fullTileTokens * chunkBytes;
-
-enum class Scaling : uint8_t {
-    None,
-    Token,              // one scale a token, applied outside the products
-    Blocks,             // an f16 scale for each block of channels
-    BlocksWithOffsets,  // and an f16 offset
-    Decoded,            // any other scales, which pass through a table of f32
-};
-
-// One side of a tile of 16 tokens, with what the kernel would otherwise work out at each step.
-struct TileSide {
-    SideLayout layout;
-    Scaling scaling = Scaling::None;
-    int groupOf[largestHeadDim / blockChannels] = {};  // both by block
-    int scalesAt[largestHeadDim / blockChannels] = {};
-    int lastChunkAt = 0;
-    // In each code of a word: the sign bit, and what carries into it if added to a magnitude that is not finite.
-    uint32_t signBits = 0;
-    uint32_t nonFiniteCarry = 0;
-};
-
-__device__ inline bool allFinite(const StoredRow& row, const TileSide& side) {
-    uint32_t carries = 0;
-    for (int chunk = 0; chunk < side.layout.chunks; ++chunk) {
-        for (const uint32_t word : reinterpret_cast<const Run<uint32_t, 4>*>(row.chunk(side.layout, chunk))->values) {
-            carries |= (word & ~side.signBits) + side.nonFiniteCarry;
-        }
-    }
-    bool finite = (carries & side.signBits) == 0;
-    for (int group = 0; group < side.layout.groups; ++group) {
-        const GroupScale stored = row.scale(side.layout, group);
-        finite = finite && isFinite(stored.scale) && isFinite(stored.offset);
-    }
-    return finite;
-}
 
 // Every element but bf16 fits f16, which leaves the softmax weights three more bits.
 __host__ __device__ constexpr Scalar operandType(Element element) {
@@ -73,6 +36,40 @@ __device__ constexpr int quarterOf(int index, int half) {
 __device__ inline int channelInBlock(int codesPerUnit, int index, int unit) {
     const int field = index & (codesPerUnit - 1);
     return (index - field) * 8 + unit * codesPerUnit + field;
+}
+
+// The channel of a head that register `index` of all its blocks holds.
+__device__ inline int channelInHead(int codesPerUnit, int index, int unit) {
+    return index / blockRegisters * blockChannels + channelInBlock(codesPerUnit, index % blockRegisters, unit);
+}
+
+template <int Fields, int Blocks, typename Taker>
+KV_INLINED void loadQueryOf(const Rows& query, const Taker& take) {
+    const auto* runs = reinterpret_cast<const Run<uint32_t, Fields>*>(query.data) + laneIndex() % quadLanes;
+#pragma unroll
+    for (int first = 0; first < Blocks * blockRegisters; first += Fields) {
+        Run<uint32_t, Fields> run{};
+        if (channelInHead(Fields, first, laneColumn()) < query.width) run = runs[first / Fields * quadLanes];
+#pragma unroll
+        for (int field = 0; field < Fields; ++field)
+            take(first + field, Fields == 1 ? run[0]
+                                            : __byte_perm(run[field / 2], run[(field + Fields) / 2],
+                                                          field % 2 == 0 ? 0x5410 : 0x7632));
+    }
+}
+
+// Calls take(index, pair) with the two bf16 channels of a query that meet this lane's register `index` of the keys.
+template <int Blocks, typename Taker>
+KV_INLINED void loadQuery(const Rows& query, Element keys, const Taker& take) {
+    if (codesPerUnit(keys) == 1) return loadQueryOf<1, Blocks>(query, take);
+    if (codesPerUnit(keys) == 2) return loadQueryOf<2, Blocks>(query, take);
+    loadQueryOf<4, Blocks>(query, take);
+}
+
+// This lane's entries of the tables of K and V, as f16.
+__device__ inline uint32_t laneLevels(const TileSide (&sides)[sideCount]) {
+    return packPair<Scalar::F16>(sides[Keys].layout.quantizer.levels[laneIndex() % mostLevels],
+                                 sides[Values].layout.quantizer.levels[laneIndex() % mostLevels]);
 }
 
 __device__ inline uint32_t maskedOr(uint32_t value, uint32_t mask, uint32_t other) {
@@ -176,31 +173,6 @@ __device__ void loadBlock(const std::byte* tile, const TileSide& side, int block
             }
         }
     }
-}
-
-// The elements for which Scaling::Blocks and Scaling::BlocksWithOffsets are compiled.
-__host__ __device__ constexpr bool hasBlockKernels(Element element) {
-    return isInteger(element) && bitsOf(element) >= 4;
-}
-
-template <Scaling S>
-using ScalingTag = std::integral_constant<Scaling, S>;
-
-// Calls visit(element, scaling) with both as compile-time constants. Scaling::Token comes as None.
-template <typename Visitor>
-KV_INLINED void withCodes(const TileSide& side, const Visitor& visit) {
-    withElement(side.layout.quantizer.element, [&](auto element) {
-        constexpr Element E = decltype(element)::value;
-        if constexpr (bitsOf(E) <= 8) {
-            if (side.scaling == Scaling::Decoded) return visit(element, ScalingTag<Scaling::Decoded>{});
-        }
-        if constexpr (hasBlockKernels(E)) {
-            if (side.scaling == Scaling::Blocks) return visit(element, ScalingTag<Scaling::Blocks>{});
-            if (side.scaling == Scaling::BlocksWithOffsets)
-                return visit(element, ScalingTag<Scaling::BlocksWithOffsets>{});
-        }
-        if constexpr (E != Element::F32) visit(element, ScalingTag<Scaling::None>{});
-    });
 }
 
 }  // namespace kvscope::cuda

@@ -29,7 +29,12 @@ __device__ TokenPair loadCentres(const std::byte* tile, const TileSide& side, in
     return {{fmaf(scales.of[0], centreCode(E), offsets.of[0]), fmaf(scales.of[1], centreCode(E), offsets.of[1])}};
 }
 
-// For Scaling::Decoded: a warp's own table of a side's scales and centres as f32, [group][token].
+struct ScalesAndCentres {
+    TokenPair scales;
+    TokenPair centres;
+};
+
+// Where isDecoded: a warp's own table of a side's scales and centres as f32.
 class DecodedScales {
 public:
     __host__ __device__ static constexpr int bytesFor(int groups) { return groups * fullTileTokens * sizeof(float2); }
@@ -37,52 +42,66 @@ public:
     __device__ explicit DecodedScales(std::byte* room) : m_entries(reinterpret_cast<float2*>(room)) {}
 
     // Returns the largest magnitude among each token's scales.
-    __device__ TokenPair fill(const std::byte* tile, const TileSide& side) const {
-        const StoredRow row{const_cast<std::byte*>(tile), laneIndex() % fullTileTokens, fullTileShift};
-        const Element element = side.layout.quantizer.element;
-        const auto centre = static_cast<float>(isInteger(element) ? centreCode(element) : 0);
-        float largest = 0;
+    KV_INLINED TokenPair fill(const std::byte* tile, const TileSide& side) const {
+        const ScaleType type = side.layout.quantizer.scaleType;
         __syncwarp();
-#pragma unroll 1
-        for (int group = laneIndex() / fullTileTokens; group < side.layout.groups;
-             group += warpLanes / fullTileTokens) {
-            const GroupScale scale = row.scale(side.layout, group);
-            m_entries[row.indexOf(group)] = {scale.scale, fmaf(scale.scale, centre, scale.offset)};
-            largest = fmaxf(largest, fabsf(scale.scale));
-        }
+        float largest = type == ScaleType::Bf16   ? fillFrom<ScaleType::Bf16>(tile, side)
+                        : type == ScaleType::F16  ? fillFrom<ScaleType::F16>(tile, side)
+                        : type == ScaleType::F32  ? fillFrom<ScaleType::F32>(tile, side)
+                        : type == ScaleType::E4m3 ? fillFrom<ScaleType::E4m3>(tile, side)
+                                                  : fillFrom<ScaleType::E8m0>(tile, side);
         __syncwarp();
         largest = acrossLanes<fullTileTokens>(largest, Max{});
-        return {{__shfl_sync(allLanes, largest, laneRow()), __shfl_sync(allLanes, largest, laneRow() + 8)}};
+        return {{fromLane(largest, laneRow()), fromLane(largest, laneRow() + 8)}};
     }
 
-    __device__ TokenPair scales(int group) const { return {{own(group)[0].x, own(group)[8].x}}; }
-    __device__ TokenPair centres(int group) const { return {{own(group)[0].y, own(group)[8].y}}; }
+    KV_INLINED ScalesAndCentres of(int group) const {
+        const float4 both = reinterpret_cast<const float4*>(m_entries)[group * 8 + laneRow()];
+        return {{{both.x, both.z}}, {{both.y, both.w}}};
+    }
 
 private:
-    __device__ const float2* own(int group) const { return m_entries + group * fullTileTokens + laneRow(); }
+    // Tokens eight apart lie side by side.
+    template <ScaleType Type>
+    KV_INLINED float fillFrom(const std::byte* tile, const TileSide& side) const {
+        const Quantizer quantizer{.rule = side.layout.quantizer.rule, .scaleType = Type};
+        __builtin_assume(quantizer.rule != ScaleRule::None);
+        const int place = laneIndex() / fullTileTokens * fullTileTokens + laneIndex() % 8 * 2 + laneIndex() / 8 % 2;
+        float largest = 0;
+#pragma unroll 1
+        for (int first = 0; first + laneIndex() < side.layout.groups * fullTileTokens; first += warpLanes) {
+            const GroupScale scale =
+                groupScaleOf(quantizer, {loadScaleCode(Type, tile + side.layout.scalesAt, first + laneIndex()),
+                                         loadScaleCode(Type, tile + side.offsetsAt, first + laneIndex())});
+            m_entries[first + place] = {scale.scale, fmaf(scale.scale, side.centreCode, scale.offset)};
+            largest = fmaxf(largest, fabsf(scale.scale));
+        }
+        return largest;
+    }
 
     float2* m_entries;
 };
 
 // Calls visit(group, operands, ones) for each group in a block. Where a block holds two, the other's channels are zero.
-template <Element E, Side S, typename Visitor>
+template <typename Known, Side S, typename Visitor>
 KV_INLINED void forEachGroup(const TileSide& side, int block, const WideOperand (&operands)[2], uint32_t ones,
                              const Visitor& visit) {
-    const bool splits = side.layout.quantizer.groupSize == halfBlockChannels;
-#pragma unroll 1
+    constexpr bool splits = Known::scaling == Scaling::DecodedHalves;
+#pragma unroll
     for (int half = 0; half <= static_cast<int>(splits); ++half) {
         WideOperand kept[2];
         WideOperand keptOnes[2];
 #pragma unroll
         for (int item = 0; item < 2 * blockRegisters; ++item) {
             const int index = item / 2;
-            const int channel = channelInBlock(codesPerUnit(E), index, S == Keys ? laneColumn() : laneRow());
+            const int channel =
+                channelInBlock(codesPerUnit(Known::element), index, S == Keys ? laneColumn() : laneRow());
             const bool keeps = !splits || channel / halfBlockChannels == half;
             const int quarter = quarterOf<S>(index, item % 2);
             kept[index / 2].quarters[quarter] = keeps ? operands[index / 2].quarters[quarter] : 0;
             keptOnes[index / 2].quarters[quarter] = keeps ? ones : 0;
         }
-        visit(min(side.groupOf[block] + half, side.layout.groups - 1), kept, keptOnes);
+        visit(half == 0 ? side.groupOf[block] : min(side.groupOf[block] + 1, side.layout.groups - 1), kept, keptOnes);
     }
 }
 

@@ -12,11 +12,9 @@ constexpr int rowsPerRowTile = 8;
 // The cache is the wide operand of both products, so that the few rows of a decoding step waste little. A lane has the
 // scores of two tokens for two rows of each row tile. K's scales multiply the scores, and V's the weights. A method
 // that stayed a call would move the state from registers to memory.
-template <int Blocks, int RowTiles>
+template <int Blocks, int RowTiles, typename Known>
 class WarpAttention {
 public:
-    static constexpr int rowCount = rowsPerRowTile * RowTiles;
-
     KV_INLINED WarpAttention(const AttentionCall& call, const BlockWork& work, const TileSide (&sides)[sideCount],
                              Span rows, DecodedScales decoded)
         : m_work(work),
@@ -24,10 +22,9 @@ public:
           m_rows(rows),
           m_decoded(decoded),
           m_scoreScale(work.scoreScale()),
-          m_levels(packPair<Scalar::F16>(sides[Keys].layout.quantizer.levels[laneIndex() % mostLevels],
-                                         sides[Values].layout.quantizer.levels[laneIndex() % mostLevels])) {
+          m_levels(laneLevels(sides)) {
         loadQueries(call.queries);
-        if (operandType(sides[Keys].layout.quantizer.element) == Scalar::F16) convertQueries();
+        if (operandType(Known::elementOf(sides[Keys])) == Scalar::F16) convertQueries();
 #pragma unroll
         for (auto& exponents : m_exponents) exponents[0] = exponents[1] = noExponent;
     }
@@ -35,23 +32,23 @@ public:
     // `masks` must be set unless every row sees every token of the tile.
     KV_INLINED void add(const std::byte* tile, int firstPosition, bool masks) {
         Sums scores[RowTiles];
-        if (m_sides[Keys].scaling == Scaling::Decoded) m_decoded.fill(tile, m_sides[Keys]);
-        withCodes(m_sides[Keys], [&](auto element, auto scaling) {
-            scoreKeys<decltype(element)::value, decltype(scaling)::value>(tile, scores);
-        });
-        if (m_sides[Keys].scaling == Scaling::Token) scaleByToken(scores, loadTokenScales(tile, m_sides[Keys]));
-        if (masks) mask(scores, firstPosition);
+        const TileSide& keys = m_sides[Keys];
+        if (isDecoded(Known::scalingOf(keys))) m_decoded.fill(tile, keys);
+        Known::visit(keys, [&](auto codes) { scoreKeys<decltype(codes)>(tile, scores); });
+        if (Known::scalingOf(keys) == Scaling::Token) scaleByToken(scores, loadTokenScales(tile, keys));
+        if (__builtin_expect(masks, 0)) mask(scores, firstPosition);
 
         const TileSide& values = m_sides[Values];
+        const Scaling scaling = Known::scalingOf(values);
         TokenPair scales[Blocks];
         TokenPair largest{{1, 1}};
         scales[0] = largest;
-        if (values.scaling == Scaling::Token) {
+        if (scaling == Scaling::Token) {
             scales[0] = loadTokenScales(tile, values);
             largest = larger({{leastScale, leastScale}}, scales[0]);
-        } else if (values.scaling == Scaling::Decoded) {
+        } else if (isDecoded(scaling)) {
             largest = larger({{leastScale, leastScale}}, m_decoded.fill(tile, values));
-        } else if (values.scaling != Scaling::None) {
+        } else if (scaling != Scaling::None) {
             largest = {{leastScale, leastScale}};
 #pragma unroll
             for (int block = 0; block < Blocks; ++block) {
@@ -60,22 +57,20 @@ public:
             }
         }
         Sums weights[RowTiles];
-        if (!weigh(scores, largest, weights)) {
+        if (__builtin_expect(!weigh(scores, largest, weights), 0)) {
             raiseExponents(scores, largest);
             weigh(scores, largest, weights);
         }
         forEachScore([&](int rowTile, int half, int column) {
             m_weights[rowTile][column] += weights[rowTile].at[half][column];
         });
-        withCodes(values, [&](auto element, auto scaling) {
-            sumValues<decltype(element)::value, decltype(scaling)::value>(tile, weights, scales);
-        });
+        Known::visit(values, [&](auto codes) { sumValues<decltype(codes)>(tile, weights, scales); });
     }
 
-    // Writes rowCount partial rows of 32 * Blocks channels.
+    // Writes 8 * RowTiles partial rows of 32 * Blocks channels.
     KV_INLINED void save(float* rows) const {
         constexpr int width = Blocks * blockChannels;
-        const int fields = codesPerUnit(m_sides[Values].layout.quantizer.element);
+        const int fields = codesPerUnit(Known::elementOf(m_sides[Values]));
 #pragma unroll
         for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
 #pragma unroll
@@ -84,9 +79,7 @@ public:
                     rows + (rowTile * rowsPerRowTile + laneColumn() + column) * (width + PartialRow::extraFloats);
 #pragma unroll
                 for (int index = 0; index < Blocks * blockRegisters; ++index) {
-                    const int channel = index / blockRegisters * blockChannels +
-                                        channelInBlock(fields, index % blockRegisters, laneRow());
-                    row[channel] = m_outputs[index / 2][rowTile].at[index % 2][column];
+                    row[channelInHead(fields, index, laneRow())] = m_outputs[index / 2][rowTile].at[index % 2][column];
                 }
                 const float weight = acrossLanes<quadLanes>(m_weights[rowTile][column], Sum{});
                 if (laneRow() > 0) continue;
@@ -117,28 +110,15 @@ private:
         forEachScore([&](int rowTile, int half, int column) { scores[rowTile].at[half][column] *= scales.of[half]; });
     }
 
-    KV_INLINED static float twoToThe(float power) {
-        asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-        return power;
-    }
-
     // Rows past the last repeat it.
     KV_INLINED int rowAt(int index) const { return min(m_rows.begin + index, m_rows.end - 1); }
 
     KV_INLINED void loadQueries(const Rows& queries) {
-        const int fields = codesPerUnit(m_sides[Keys].layout.quantizer.element);
 #pragma unroll
         for (int rowTile = 0; rowTile < RowTiles; ++rowTile) {
-            const Rows query = m_work.headOf(queries, rowAt(rowTile * rowsPerRowTile + laneRow()));
-            const auto* codes = reinterpret_cast<const uint16_t*>(query.data);
-#pragma unroll
-            for (int index = 0; index < Blocks * blockRegisters; ++index) {
-                const int channel = index / blockRegisters * blockChannels +
-                                    channelInBlock(fields, index % blockRegisters, laneColumn());
-                m_queries[index / 2][rowTile].halves[index % 2] =
-                    channel < query.width ? __ldg(codes + channel) | uint32_t{__ldg(codes + channel + fields)} << 16
-                                          : 0;
-            }
+            loadQuery<Blocks>(
+                m_work.headOf(queries, rowAt(rowTile * rowsPerRowTile + laneRow())), Known::elementOf(m_sides[Keys]),
+                [&](int index, uint32_t pair) { m_queries[index / 2][rowTile].halves[index % 2] = pair; });
         }
     }
 
@@ -157,15 +137,18 @@ private:
         forEachQueryPair([&](uint32_t& /*pair*/, float low, float high) {
             largest = fmaxf(largest, fmaxf(fabsf(low), fabsf(high)));
         });
-        const uint32_t exponentBits = bitCast<uint32_t>(fminf(acrossLanes(largest, Max{}), 0x1p100F)) & f32Infinity;
+        const uint32_t exponentBits =
+            __reduce_max_sync(allLanes, bitCast<uint32_t>(fminf(largest, 0x1p100F))) & f32Infinity;
         const float factor = bitCast<float>(((2U * 127 + 14) << 23) - exponentBits);
         forEachQueryPair(
             [&](uint32_t& pair, float low, float high) { pair = packPair<Scalar::F16>(low * factor, high * factor); });
         m_scoreScale *= bitCast<float>(exponentBits) * 0x1p-14F;
     }
 
-    template <Element E, Scaling S>
+    template <typename Kind>
     KV_INLINED void scoreKeys(const std::byte* tile, Sums (&scores)[RowTiles]) const {
+        constexpr Element E = Kind::element;
+        constexpr Scaling S = Kind::scaling;
         constexpr Scalar type = operandType(E);
 #pragma unroll
         for (int block = 0; block < Blocks; ++block) {
@@ -189,13 +172,14 @@ private:
 #pragma unroll
                 for (int rowTile = 0; rowTile < RowTiles; ++rowTile)
                     multiply(scores[rowTile], keys[0], keys[1], rowTile);
-            } else if constexpr (S == Scaling::Decoded) {
-                forEachGroup<E, Keys>(m_sides[Keys], block, keys, packPair<type>(1, 1),
-                                      [&](int group, const auto& own, const auto& ones) {
-                                          addScaled(own[0], own[1], m_decoded.scales(group));
-                                          if (isInteger(E) && hasOffset(m_sides[Keys].layout.quantizer))
-                                              addScaled(ones[0], ones[1], m_decoded.centres(group));
-                                      });
+            } else if constexpr (isDecoded(S)) {
+                forEachGroup<Kind, Keys>(m_sides[Keys], block, keys, packPair<type>(1, 1),
+                                         [&](int group, const auto& own, const auto& ones) {
+                                             const ScalesAndCentres decoded = m_decoded.of(group);
+                                             addScaled(own[0], own[1], decoded.scales);
+                                             if (isInteger(E) && m_sides[Keys].hasCentres)
+                                                 addScaled(ones[0], ones[1], decoded.centres);
+                                         });
             } else {
                 const TokenPair scales = loadHalves(tile + m_sides[Keys].scalesAt[block]);
                 addScaled(keys[0], keys[1], scales);
@@ -273,9 +257,11 @@ private:
         }
     }
 
-    template <Element E, Scaling S>
+    template <typename Kind>
     KV_INLINED void sumValues(const std::byte* tile, const Sums (&weights)[RowTiles],
                               const TokenPair (&scales)[Blocks]) {
+        constexpr Element E = Kind::element;
+        constexpr Scaling S = Kind::scaling;
         NarrowOperand scaled[RowTiles];
 #pragma unroll
         for (int block = 0; block < Blocks; ++block) {
@@ -286,14 +272,15 @@ private:
                 scaleWeights<Scalar::Bf16>(weights, centres, scaled);
                 addToBlock<Scalar::Bf16>(block, ones, scaled);
             };
-            if constexpr (S == Scaling::Decoded) {
-                forEachGroup<E, Values>(m_sides[Values], block, values, packPair<Scalar::Bf16>(1, 1),
-                                        [&](int group, const auto& own, const auto& ones) {
-                                            scaleWeights<operandType(E)>(weights, m_decoded.scales(group), scaled);
-                                            addToBlock<operandType(E)>(block, own, scaled);
-                                            if (isInteger(E) && hasOffset(m_sides[Values].layout.quantizer))
-                                                addCentres(ones, m_decoded.centres(group));
-                                        });
+            if constexpr (isDecoded(S)) {
+                forEachGroup<Kind, Values>(m_sides[Values], block, values, packPair<Scalar::Bf16>(1, 1),
+                                           [&](int group, const auto& own, const auto& ones) {
+                                               const ScalesAndCentres decoded = m_decoded.of(group);
+                                               scaleWeights<operandType(E)>(weights, decoded.scales, scaled);
+                                               addToBlock<operandType(E)>(block, own, scaled);
+                                               if (isInteger(E) && m_sides[Values].hasCentres)
+                                                   addCentres(ones, decoded.centres);
+                                           });
             } else {
                 if (block == 0 || S != Scaling::None) scaleWeights<operandType(E)>(weights, scales[block], scaled);
                 addToBlock<operandType(E)>(block, values, scaled);

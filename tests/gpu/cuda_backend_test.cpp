@@ -58,12 +58,34 @@ private Q_SLOTS:
 
     void cleanupTestCase() { m_device = {}; }
 
+    void storesManyTokens_data() { testing::addFormatRows(); }
+
+    // Enough to fill the device, which takes longer runs of channels then.
+    void storesManyTokens() {
+        QFETCH(testing::TestFormat, format);
+        constexpr int heads = 3;
+        std::mt19937 engine(std::hash<std::string>()(format.name()));
+        const std::array headDims{40, 64, 96, 128, 192, 512};
+        int headDim = 0;
+        while (headDim == 0 || !format.fits(headDim)) headDim = headDims[engine() % headDims.size()];
+        const int count = 600'000 / (heads * headDim);
+        const Scalar type = testing::computeTypes[engine() % 2];
+        testing::ReferenceCache expected(format, heads, headDim, 16, divideUp(count, 16),
+                                         {.headScales = engine() % 2 == 0}, engine);
+        const testing::SideTables tokens = testing::awkwardTokens(count, heads * headDim, type, engine);
+        const std::vector<int32_t> slots = testing::shuffledNumbers(count, engine);
+        const testing::DeviceCache cache(backend(), expected);
+        backend().store(cache.view(), testing::DeviceTokens(backend(), type, tokens, slots).view());
+        expected.store(tokens, slots);
+        QVERIFY(cache.download() == expected.bytes());
+    }
+
     void attendsOverLongSequences_data() { testing::addFormatRows(); }
 
-    // Long enough for many splits, and for each warp to go around its ring and its list of pages.
+    // Long enough for many splits.
     void attendsOverLongSequences() {
         QFETCH(testing::TestFormat, format);
-        verifyOnTensorCores(format, {1, 4, 128, 32, 0, 1, {6001, 0, 777}});
+        verifyOnTensorCores(format, {1, 4, 128, 32, 0, 1, {3001, 0, 777}});
     }
 
     void attendsOverTheLongestSequences_data() {

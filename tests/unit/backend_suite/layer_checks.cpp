@@ -125,7 +125,7 @@ void BackendSuite::rotatesHeads() {
     std::mt19937 engine(3);
     for (const Scalar type : computeTypes) {
         for (const auto& [headDim, normed] :
-             {std::pair(8, true), {40, false}, {64, false}, {80, true}, {128, true}, {256, false}}) {
+             {std::pair(8, true), {40, false}, {64, false}, {80, true}, {128, true}, {256, false}, {512, true}}) {
             Table values = Table::random(3 * tokens, heads * headDim, type, engine, 0.2);
             const Table angles = Table::random(tokens, headDim, Scalar::F32, engine);
             const Table queryNorm = Table::random(normed ? 1 : 0, headDim, Scalar::F32, engine);

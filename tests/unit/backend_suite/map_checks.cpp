@@ -42,7 +42,7 @@ void BackendSuite::turnsRows() {
     std::mt19937 engine(11);
     const auto coin = [&] { return engine() % 2 == 0; };
     for (const auto& [rows, heads, headDim] :
-         {std::array{1, 1, 8}, {35, 3, 40}, {18, 5, 96}, {67, 3, 64}, {3, 33, 128}, {20, 1, 256}}) {
+         {std::array{1, 1, 8}, {35, 3, 40}, {18, 5, 96}, {67, 3, 64}, {3, 33, 128}, {20, 1, 256}, {5, 2, 512}}) {
         for (int size = 1; headDim % size == 0; size *= 2) {
             for (const bool inverse : {false, true}) {
                 for (const Scalar roundedTo : {Scalar::F32, Scalar::F16, Scalar::Bf16}) {
@@ -107,7 +107,7 @@ void BackendSuite::regroupsRows() {
 
 void BackendSuite::blendsParts() {
     std::mt19937 engine(12);
-    for (const auto& [rows, heads, headDim] : {std::array{1, 2, 8}, {37, 9, 64}, {5, 3, 40}, {70, 2, 256}}) {
+    for (const auto& [rows, heads, headDim] : {std::array{1, 2, 8}, {37, 9, 64}, {5, 3, 40}, {70, 2, 512}}) {
         std::array outputs{Table::random(rows, heads * headDim, Scalar::F32, engine),
                            Table::random(rows, heads * headDim, Scalar::F32, engine)};
         std::array weights{Table::random(rows, heads, Scalar::F32, engine, 3),
