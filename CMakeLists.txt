@@ -4,6 +4,7 @@ project(KVScope VERSION 0.1.0 LANGUAGES C CXX)
 option(KVSCOPE_WINDOW "Build the window, which needs Qt" ON)
 option(KVSCOPE_CUDA "Build the CUDA module if a CUDA toolkit is found" ON)
 option(KVSCOPE_TESTS "Build the tests, which need Qt" ON)
+option(CMAKE_UNITY_BUILD "Compile sources in batches, which read their large headers once" ON)
 option(KVSCOPE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -19,8 +20,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
-    set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+    # With relative paths, checkouts in different folders share their objects.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 include_directories(${PROJECT_SOURCE_DIR})

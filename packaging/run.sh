@@ -31,5 +31,10 @@ fi
 install_for_product
 # A folder that is configured already keeps its options.
 [[ -f $build/app/window/cmake_install.cmake ]] || configure -DKVSCOPE_TESTS=OFF
-compile all
+# The CUDA module takes as long to compile as all the rest.
+if has_gpu; then
+    compile all
+else
+    compile kvscope kvscope-cli
+fi
 exec "${start[@]}" "$@"

@@ -64,6 +64,10 @@ configure() {
     CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$build" -DKVSCOPE_WINDOW=ON "$@" >&2
 }
 
+has_gpu() {
+    nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU'
+}
+
 # compile TARGET...
 compile() {
     cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2

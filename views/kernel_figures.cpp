@@ -9,7 +9,7 @@
 namespace kvscope {
 namespace {
 
-constexpr auto comes = "Kernel times come as each window ends.";
+constexpr auto kernelsCome = "Kernel times come as each window ends.";
 
 // [lane], over all windows.
 std::vector<KernelTime> totalsOf(const RunSnapshot& run, const KernelKind& kind) {
@@ -43,7 +43,7 @@ QString describeTime(const KernelTime& time, const KernelKind& kind) {
 Figure barsFigure(const Scene& scene, const KernelKind& kind, const QString& title, const Metric& metric,
                   double (*valueOf)(const KernelTime&)) {
     const std::vector<KernelTime> totals = totalsOf(*scene.run, kind);
-    if (std::ranges::none_of(totals, &KernelTime::calls)) return scene.notMeasured(title, comes);
+    if (std::ranges::none_of(totals, &KernelTime::calls)) return scene.notMeasured(title, kernelsCome);
 
     std::vector<double> values(totals.size());
     std::ranges::transform(totals, values.begin(), valueOf);
@@ -106,7 +106,7 @@ Figure kernelWindowsFigure(const Scene& scene, const KernelKind& kind) {
         }
         figure.legend.push_back(scene.laneLineKey(lane));
     }
-    if (range.high == 0) return scene.notMeasured(title, comes);
+    if (range.high == 0) return scene.notMeasured(title, kernelsCome);
 
     panel.x = {"Window", {0.5, run.start.windows + 0.5}, Spacing::Whole};
     figure.y = axisOver(labelWithUnit(metrics::microseconds), range, Spacing::Linear);

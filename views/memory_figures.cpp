@@ -11,7 +11,7 @@
 namespace kvscope {
 namespace {
 
-constexpr auto comes = "The pools are made once the model is loaded.";
+constexpr auto poolsCome = "The pools are made once the model is loaded.";
 
 struct ByteUnit {
     double bytes = 1;
@@ -66,7 +66,7 @@ QString describePool(const RunSnapshot& run, int lane) {
 
 Figure poolFigure(const Scene& scene) {
     const RunSnapshot& run = *scene.run;
-    if (!measured(run)) return scene.notMeasured("Pool use", comes);
+    if (!measured(run)) return scene.notMeasured("Pool use", poolsCome);
 
     const auto tokens = static_cast<double>(run.results.memory.front().back().tokens);
     Figure figure = scene.figureOfLanes("Pool at " + numberText(tokens) + " tokens, and the bytes in use");
@@ -97,7 +97,7 @@ Figure poolFigure(const Scene& scene) {
 Figure bytesPerTokenFigure(const Scene& scene) {
     const RunSnapshot& run = *scene.run;
     const QString title = "Bytes held for each token, over all layers";
-    if (!measured(run) || std::isnan(run.lanes.front().heldPerToken)) return scene.notMeasured(title, comes);
+    if (!measured(run) || std::isnan(run.lanes.front().heldPerToken)) return scene.notMeasured(title, poolsCome);
 
     std::vector<double> bytes;
     for (const LaneSummary& lane : run.lanes) bytes.push_back(lane.heldPerToken);
@@ -121,7 +121,7 @@ Figure bytesPerTokenFigure(const Scene& scene) {
 Figure growthFigure(const Scene& scene) {
     const RunSnapshot& run = *scene.run;
     const QString title = "Pages in use as a window fills";
-    if (!measured(run)) return scene.notMeasured(title, comes);
+    if (!measured(run)) return scene.notMeasured(title, poolsCome);
 
     const ByteUnit unit = unitFor(largestPool(run));
     Figure figure = blankFigure(title, {});

@@ -13,7 +13,7 @@ namespace {
 constexpr double tailShare = 0.01;
 constexpr double faintestPercent = 0.01;
 constexpr auto magnitudeLabel = "Magnitude (model units)";
-constexpr auto comes = "Scales come layer by layer with the first tokens.";
+constexpr auto scalesCome = "Scales come layer by layer with the first tokens.";
 
 // The bins that an axis shows, both ends included.
 struct BinSpan {
@@ -132,7 +132,7 @@ Figure scaleMapsFigure(const Scene& scene) {
             span.include(ofHead(scene, lane, column / run.mostHeads, column % run.mostHeads), scaled(scene, lane));
         }
     }
-    if (span.empty()) return scene.notMeasured(title, comes);
+    if (span.empty()) return scene.notMeasured(title, scalesCome);
 
     Figure figure = blankFigure(title, {});
     figure.wraps = true;
@@ -153,7 +153,7 @@ Figure headScalesFigure(const Scene& scene) {
     }
     const bool measured = scene.run->values(place.layer, place.head, place.side) != nullptr;
     if (span.empty() && measured) return blankFigure(title, "Nothing here is finite and above zero.");
-    if (span.empty()) return scene.notMeasured(title, comes);
+    if (span.empty()) return scene.notMeasured(title, scalesCome);
 
     Figure figure = blankFigure(title, {});
     Panel& panel = figure.panels.emplace_back();
@@ -210,7 +210,7 @@ Figure layerScalesFigure(const Scene& scene) {
         }
         figure.legend.push_back(curveKey(scene, lane));
     }
-    if (range.empty()) return scene.notMeasured(title, comes);
+    if (range.empty()) return scene.notMeasured(title, scalesCome);
 
     figure.y = axisOver("Model units", range, Spacing::Logarithmic);
     panel.x = scene.layerAxis();

@@ -14,7 +14,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int largestBatch = 1 << 16;
+constexpr int mostSequences = 1 << 16;
 
 struct BenchArguments {
     BenchRequest request;
@@ -55,11 +55,11 @@ void addBench(CLI::App& app, ExitStatus& status) {
     auto* model = addModelOption(command, request.model)->capture_default_str();
     addList("--heads", request.heads, "Query heads, KV heads and head size, in place of a model's")
         ->type_name("Q,KV,DIM")
-        ->transform(wholeNumber(1, largestBatch))
+        ->transform(wholeNumber(1, mostSequences))
         ->excludes(model);
     addList("--batch", request.batches, "Sequences in a call (default: 1)")
         ->type_name("B,...")
-        ->transform(wholeNumber(1, largestBatch));
+        ->transform(wholeNumber(1, mostSequences));
     addList("--ctx", request.contexts, "Tokens in each sequence (default: 4096)")
         ->type_name("N,...")
         ->transform(wholeNumber(1, largestCtx));

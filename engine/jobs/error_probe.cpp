@@ -8,7 +8,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int mostSamples = 64;
+constexpr int mostProbedQueries = 64;
 
 bool servesBoth(const CacheLayer& one, const CacheLayer& other) {
     const auto sizes = [](const LayerDescription& shape) {
@@ -74,13 +74,14 @@ ErrorProbe::ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass)
 double ErrorProbe::bytesFor(const PassPlan& plan) {
     const double layers = static_cast<double>(plan.lanes.front().shape.layers.size());
     // K and V as they were and as they are turned, and one of them read back.
-    double bytes = 4.0 * (5.0 * plan.longestSequence() * plan.kvWidth + (layers + 2) * mostSamples * plan.queryWidth);
+    double bytes =
+        4.0 * (5.0 * plan.longestSequence() * plan.kvWidth + (layers + 2) * mostProbedQueries * plan.queryWidth);
     for (const CachePlan& each : planProbes(plan).caches) bytes += static_cast<double>(each.bytes());
     return bytes;
 }
 
 int ErrorProbe::samplesFor(int ctx) {
-    return std::min(mostSamples, scoredCount(ctx));
+    return std::min(mostProbedQueries, scoredCount(ctx));
 }
 
 // One position from each of as many equal stretches, seeded by the window alone so that every device takes the same.

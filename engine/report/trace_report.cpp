@@ -7,7 +7,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string lineOf(const Json& value) {
+std::string oneLineOf(const Json& value) {
     return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -32,9 +32,9 @@ std::string chromeTrace(const Trace& trace) {
     std::vector<std::string> tracks = trace.lanes;
     tracks.insert(tracks.end(), {"Model, all lanes", "Statistics and other"});
     const Json about{{"omitted_events", trace.omittedEvents}, {"dropped_records", trace.droppedRecords}};
-    std::string text = R"({"displayTimeUnit":"ns","otherData":)" + lineOf(about) + R"(,"traceEvents":[)";
+    std::string text = R"({"displayTimeUnit":"ns","otherData":)" + oneLineOf(about) + R"(,"traceEvents":[)";
     // Event by event, because one tree of them all would take ten times the memory.
-    const auto append = [&](const Json& event) { text += (text.back() == '[' ? "\n" : ",\n") + lineOf(event); };
+    const auto append = [&](const Json& event) { text += (text.back() == '[' ? "\n" : ",\n") + oneLineOf(event); };
     for (size_t track = 0; track < tracks.size(); ++track) {
         append({{"name", "thread_name"},
                 {"ph", "M"},

@@ -3,6 +3,8 @@ pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
 # oneDNN's own CMake package would ask for OpenCL's development files.
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+# Highway includes each source again for each SIMD target.
+set(CMAKE_UNITY_BUILD OFF)
 kvscope_library(cpu . kvscope_kernels OpenMP::OpenMP_CXX PkgConfig::Highway ${DNNL_LIBRARY})
 target_compile_options(kvscope_cpu PRIVATE -O3 -fno-math-errno -fno-trapping-math)
 # Each SIMD target compiles every kernel again, so those that differ little from a neighbour are left out.

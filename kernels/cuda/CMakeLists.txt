@@ -17,6 +17,7 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
+set(CMAKE_UNITY_BUILD OFF)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 add_library(kvscope-cuda MODULE ${sources})
 target_link_libraries(kvscope-cuda PRIVATE kvscope_kernels CUDA::cudart CUDA::cublasLt CUDA::cupti)

@@ -62,6 +62,7 @@ TileSide describeSide(const SideLayout& layout, int headDim) {
 bool suitsTensorCores(const AttentionCall& call) {
     return call.queries.type == Scalar::Bf16 &&
            std::ranges::all_of(call.cache.layout.sides, [](const SideLayout& side) {
+               if (scalingOf(side) == Scaling::DecodedHalves) return hasHalfBlockKernels(side.quantizer.element);
                return bitsOf(side.quantizer.element) <= (scalingOf(side) == Scaling::None ? 16 : 8);
            });
 }

@@ -66,6 +66,11 @@ __host__ __device__ constexpr bool hasBlockKernels(Element element) {
     return isInteger(element) && bitsOf(element) >= 4;
 }
 
+// And those for which Scaling::DecodedHalves is, whose code is the longest.
+__host__ __device__ constexpr bool hasHalfBlockKernels(Element element) {
+    return bitsOf(element) == 4;
+}
+
 // Codes that are known when the kernel is compiled. Scaling::None stands for Scaling::Token too.
 template <Element E, Scaling S = Scaling::None>
 struct Codes {
@@ -104,6 +109,8 @@ struct AnyCodes {
             }
             if constexpr (bitsOf(E) <= 8) {
                 if (side.scaling == Scaling::Decoded) return visitor(Codes<E, Scaling::Decoded>{});
+            }
+            if constexpr (hasHalfBlockKernels(E)) {
                 if (side.scaling == Scaling::DecodedHalves) return visitor(Codes<E, Scaling::DecodedHalves>{});
             }
             if constexpr (E != Element::F32) visitor(Codes<E>{});

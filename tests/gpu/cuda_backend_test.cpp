@@ -35,8 +35,9 @@ private:
 constexpr LayerDescription llamaLayer{.queryHeads = 32, .kvHeads = 8, .headDim = 128};
 
 CachePlan planFor(std::string_view format, int batch, int ctx) {
-    return planCache(shapeCache(parseFormat(format), {&llamaLayer, 1}, Scalar::Bf16, fullTileTokens, ctx),
-                     {batch, ctx, ctx, ctx});
+    return planCache(
+        shapeCache(parseFormat(format), std::array{llamaLayer, llamaLayer}, Scalar::Bf16, fullTileTokens, ctx),
+        {batch, ctx, ctx, ctx});
 }
 
 }  // namespace
@@ -107,11 +108,11 @@ private Q_SLOTS:
     }
 
     void attendsInAPoolAbove4Gb() {
-        constexpr int batch = 300;
+        constexpr int batch = 300;  // 4.7 GiB in each of the two layers
         constexpr int ctx = 4099;
         const BenchActivations activations(backend(), llamaLayer, Scalar::Bf16, ctx);
         const CachePlan plan = planFor("bf16", batch, ctx);
-        QVERIFY(plan.bytes() > size_t{9} << 29);
+        QVERIFY(plan.bytes() > size_t{9} << 30);
         BenchCache cache(backend(), plan, activations);
         CacheObserver unobserved;
         for (const int queries : {1, 13}) {

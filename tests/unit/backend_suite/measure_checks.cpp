@@ -5,7 +5,7 @@ namespace kvscope::testing {
 namespace {
 
 // Rows, heads and head size.
-constexpr std::array<int, 3> shapes[] = {{1, 1, 8}, {35, 3, 40}, {300, 3, 64}, {19, 5, 512}};
+constexpr std::array<int, 3> measuredShapes[] = {{1, 1, 8}, {35, 3, 40}, {300, 3, 64}, {19, 5, 512}};
 
 Table downloaded(const DeviceArray<float>& array, int rows, int columns) {
     Table table(rows, columns);
@@ -17,7 +17,7 @@ Table downloaded(const DeviceArray<float>& array, int rows, int columns) {
 
 void BackendSuite::findsPeaks() {
     std::mt19937 engine(13);
-    for (const auto& [rows, heads, headDim] : shapes) {
+    for (const auto& [rows, heads, headDim] : measuredShapes) {
         for (const Scalar type : computeTypes) {
             const Table values = awkwardTokens(rows, heads * headDim, type, engine)[Keys];
             Table expected(rows, heads);
@@ -36,7 +36,7 @@ void BackendSuite::findsPeaks() {
 
 void BackendSuite::averagesColumns() {
     std::mt19937 engine(14);
-    for (const auto& [rows, heads, headDim] : shapes) {
+    for (const auto& [rows, heads, headDim] : measuredShapes) {
         for (const Scalar type : computeTypes) {
             Table values = Table::random(rows, heads * headDim, type, engine);
             // What comes between these two is lost, so the order shows.
@@ -59,7 +59,7 @@ void BackendSuite::measuresRefits() {
     std::mt19937 engine(15);
     for (const char* name :
          {"transformers:hqq4", "transformers:hqq2", "int3+rule=refit_zero+group=16", "int8+rule=refit_zero"}) {
-        for (const auto& [rows, heads, headDim] : shapes) {
+        for (const auto& [rows, heads, headDim] : measuredShapes) {
             const TestFormat format = TestFormat::named(name);
             if (!format.fits(headDim)) continue;
             const Quantizer quantizer = format.layoutFor(heads, headDim, fullTileTokens).sides[Keys].quantizer;
