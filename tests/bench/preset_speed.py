@@ -10,13 +10,12 @@ HQQ aside.
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from workload import add_workload_options, compare_command, prepare_workload
+from workload import add_workload_options, compare_command, json_from, prepare_workload
 
 BASELINE = "bf16"
 MOST_TIMES_SLOWER = 2
@@ -28,14 +27,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--format", action="append", dest="formats", help="default: every preset")
     parser.add_argument("--repeats", type=int, default=1, help="the shortest time counts")
     return parser.parse_args()
-
-
-def json_from(command: list[str], folder: Path) -> Any:
-    path = folder / "answer.json"
-    done = subprocess.run([*command, f"--json={path}"], capture_output=True, encoding="utf-8", check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)}\n{done.stderr}")
-    return json.loads(path.read_text())
 
 
 def distinct_presets(cli: str, folder: Path) -> list[str]:

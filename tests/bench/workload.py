@@ -1,8 +1,10 @@
-"""The model and the tokens that a benchmark of `compare` runs on."""
+"""How a benchmark calls kvscope-cli, and the model and the tokens that `compare` runs on."""
 
 import argparse
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,18 @@ SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
+def add_cli_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cli", default=os.environ.get("KVSCOPE_CLI", str(PROJECT / "build/bin/kvscope-cli")))
+
+
+def json_from(command: list[str], folder: Path) -> Any:
+    path = folder / "answer.json"
+    done = subprocess.run([*command, f"--json={path}"], capture_output=True, encoding="utf-8", check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)}\n{done.stderr}")
+    return json.loads(path.read_text())
+
+
 def add_workload_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="run on the built-in text")
@@ -41,7 +55,7 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compute", choices=REFERENCES, default="bf16")
     parser.add_argument("--ctx", type=int, default=2048)
     parser.add_argument("--windows", type=int, default=1)
-    parser.add_argument("--cli", default=os.environ.get("KVSCOPE_CLI", str(PROJECT / "build/bin/kvscope-cli")))
+    add_cli_option(parser)
 
 
 def save_random_model(options: argparse.Namespace, folder: Path) -> torch.Tensor:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import pytest
+
 from small_models import SHAPE, random_windows, save_model
 
 KERNELS = ["decode", "block", "prefill", "store", "gather"]
