@@ -34,7 +34,8 @@ ExitStatus runBench(const BenchArguments& arguments) {
     });
     deliver(textReport(results), {jsonOutput(arguments.jsonPath, [&] { return jsonReport(results); }),
                                   traceOutput(arguments.tracePath, trace)});
-    if (results.failedRows() == 0) return ExitDone;
+    if (results.partial()) writeToStderr(results.cutShortBy);
+    if (results.failedRows() == 0) return results.partial() ? ExitFailed : ExitDone;
     writeToStderr(
         fmt::format("{} of {} rows FAILED their check, with an error that is NaN or {} or more. Do not rely on their "
                     "times. A scale "
@@ -76,8 +77,8 @@ void addBench(CLI::App& app, ExitStatus& status) {
     command.add_option("--window", request.window, "Attend over a sliding window of this many tokens")
         ->transform(wholeNumber(1, largestCtx));
     addDeviceOptions(command, request.device);
-    command.add_option("--json", arguments->jsonPath, "Also write the results as JSON")->type_name("OUT.json");
-    command.add_option("--trace", arguments->tracePath, std::string(traceHelp))->type_name("OUT.json");
+    addJsonOption(command, arguments->jsonPath);
+    addTraceOption(command, arguments->tracePath);
     command.callback([arguments, &status] { status = runBench(*arguments); });
 }
 

@@ -8,7 +8,9 @@
 #include "app/cli/typed_sizes.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/capacity.h"
+#include "engine/records/lane_wording.h"
 #include "engine/records/valid_utf8.h"
+#include "engine/report/report_parts.h"
 #include "engine/report/terminal_text.h"
 #include "engine/support/files.h"
 #include "engine/support/wording.h"
@@ -20,17 +22,11 @@ std::string size(auto bytes) {
     return formatBytes(static_cast<double>(bytes));
 }
 
-std::string counted(int64_t count) {
-    std::string digits = std::to_string(count);
-    for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
-    return digits;
-}
-
 std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
     std::string notes = fmt::format(
         "Sequences have {} tokens each. An engine's activations and buffers come out of the same budget, so it fits "
         "somewhat less.",
-        counted(request.ctx));
+        countText(request.ctx));
     if (gpu.kvHeadCopies > 1) notes += fmt::format(" Each KV head is held by {} GPUs.", gpu.kvHeadCopies);
     if (std::ranges::any_of(gpu.layers,
                             [&](const auto& layer) { return layer.window > 0 && layer.window < request.ctx; })) {
@@ -48,7 +44,7 @@ std::string textOf(const CapacityRequest& request, const Capacity& gpu) {
     std::vector<TableRow> rows{
         {"Format", "Tokens", "Sequences", "Pages", "Page", "Codes", "Scales", "Padding", "Residual"}};
     for (const auto& [name, plan, sequences, use] : gpu.formats) {
-        rows.push_back({name, counted(use.tokens), counted(sequences), counted(plan.codePages),
+        rows.push_back({name, countText(use.tokens), countText(sequences), countText(plan.codePages),
                         size(pageBytesOf(plan.shape.codeLayouts())), size(use.codeBytes), size(use.scaleBytes),
                         size(use.paddingBytes), size(use.residualBytes)});
     }
@@ -60,7 +56,7 @@ std::string textOf(const CapacityRequest& request, const Capacity& gpu) {
 }
 
 std::string jsonOf(const CapacityRequest& request, const Capacity& gpu) {
-    nlohmann::ordered_json report{{"schema", 1},
+    nlohmann::ordered_json report{{"schema", schemaVersion},
                                   {"memory_bytes", request.memoryBytes},
                                   {"utilization", request.utilization},
                                   {"weight_bytes", gpu.weightBytes},
@@ -120,7 +116,7 @@ void addCapacity(CLI::App& app) {
     addCount("--ctx", request->ctx, largestCtx, "Tokens in a sequence");
     addFormatOption(command, request->formats);
     addCount("--page-size", request->pageTokens, largestPageTokens, "Tokens in a page, unless the format sets that");
-    command.add_option("--json", *jsonPath, "Also write the results as JSON")->type_name("OUT.json");
+    addJsonOption(command, *jsonPath);
     command.callback([request, jsonPath] {
         requireOutputs({*jsonPath}, inputsOf(request->model, request->formats));
         const Capacity gpu = withProgress([&](Job& job) { return capacity(*request, job); });

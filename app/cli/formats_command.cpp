@@ -5,9 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "app/cli/terminal.h"
+#include "app/options/compare_options.h"
 #include "engine/format/axis_table.h"
 #include "engine/format/plan_file.h"
 #include "engine/records/valid_utf8.h"
+#include "engine/report/report_parts.h"
 #include "engine/report/terminal_text.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
@@ -15,8 +17,6 @@
 
 namespace kvscope {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int shownHeadDim = 128;
 
@@ -176,26 +176,17 @@ Json jsonOf(const Entry& entry) {
     return object;
 }
 
-// What is said of a preset holds only while no axis is added.
-Entry entryOf(const std::string& typed) {
-    Entry entry{parseFormat(typed)};
-    std::string name = lowerCase(typed);
-    std::erase(name, ' ');
-    const bool isPreset = std::ranges::count(presets(), name.substr(0, name.find('@')), &Preset::name) > 0;
-    if (isPreset && name.find('+') == std::string::npos) entry.preset = &findPreset(name);
-    return entry;
-}
-
 void runFormats(const FormatsRequest& request) {
     if (request.axes) return writeToStdout(axesText());
     if (!request.planPath.empty() && (!isPlanFile(request.planPath) || isPlanFile(request.name))) {
         throw InputError("--save writes a typed format to a file whose name ends in .json. Give it those.");
     }
     requireOutputs({request.jsonPath, request.planPath}, {isPlanFile(request.name) ? request.name : ""});
-    const std::vector<Entry> entries =
-        request.name.empty() ? entriesOf(request.engine) : std::vector{entryOf(request.name)};
+    const std::vector<Entry> entries = request.name.empty()
+                                           ? entriesOf(request.engine)
+                                           : std::vector{Entry{parseFormat(request.name), presetOf(request.name)}};
     const auto document = [&] {
-        Json report{{"schema", 1}, {"head_size", shownHeadDim}};
+        Json report{{"schema", schemaVersion}, {"head_size", shownHeadDim}};
         for (const Entry& entry : entries) report["formats"].push_back(jsonOf(entry));
         return report.dump(2) + "\n";
     };
@@ -212,8 +203,7 @@ void addFormats(CLI::App& app) {
     auto* name = command.add_option("NAME", request->name, "Any format that --format takes");
     auto* engine = command.add_option("--engine", request->engine, "List only this engine's presets");
     engine->type_name("E")->excludes(name);
-    auto* json =
-        command.add_option("--json", request->jsonPath, "Also write the results as JSON")->type_name("OUT.json");
+    auto* json = addJsonOption(command, request->jsonPath);
     command.add_option("--save", request->planPath, "Save NAME as a plan, to reuse or to edit layer by layer")
         ->type_name("PLAN.json")
         ->needs(name);

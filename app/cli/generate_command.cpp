@@ -10,6 +10,7 @@
 #include "app/options/compare_options.h"
 #include "engine/jobs/generate.h"
 #include "engine/records/valid_utf8.h"
+#include "engine/report/report_parts.h"
 #include "engine/report/terminal_text.h"
 #include "engine/support/files.h"
 #include "engine/support/wording.h"
@@ -93,7 +94,7 @@ nlohmann::ordered_json jsonOf(const Reply& reply) {
 }
 
 std::string jsonOf(const Generations& generations, bool isPartial) {
-    nlohmann::ordered_json report{{"schema", 1}, {"partial", isPartial}, {"notes", generations.notes}};
+    nlohmann::ordered_json report{{"schema", schemaVersion}, {"partial", isPartial}, {"notes", generations.notes}};
     for (const auto& [format, replies, prefixes, poolBytes, peakBytes] : generations.lanes) {
         nlohmann::ordered_json entry{{"name", validUtf8(format)}, {"pool_bytes", poolBytes}, {"peak_bytes", peakBytes}};
         entry["prefix_cache"] = {{"lookups", prefixes.lookups},           {"hits", prefixes.hits},
@@ -160,7 +161,7 @@ void addGenerate(CLI::App& app, ExitStatus& status) {
     addSize("--prefix-cache", request->prefixBytes, "Each format's budget for prefixes; 0 is off (default: no limit)");
     addSize("--pool", request->poolBytes, "The most memory for each format's cache (default: what the run needs)");
     addDeviceOptions(command, request->device);
-    command.add_option("--json", *jsonPath, "Also write the results as JSON")->type_name("OUT.json");
+    addJsonOption(command, *jsonPath);
     command.callback([request, jsonPath, &status] { status = runGenerate(*request, *jsonPath); });
 }
 

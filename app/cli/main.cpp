@@ -27,16 +27,12 @@ struct Arguments {
     ExitStatus status = ExitDone;
 };
 
-void addJsonOption(CLI::App& command, std::string& path) {
-    command.add_option("--json", path, "Also write the results as JSON")->type_name("OUT.json");
-}
-
 void addCompare(CLI::App& app, Arguments& arguments) {
     CLI::App& command = *app.add_subcommand("compare", "Score a text with each cache format, and rank the formats");
     addCompareOptions(command, arguments.compare);
     command.add_option("--out", arguments.runPath, "Save the run, text included, for the window")->type_name("RUN.kvs");
     addJsonOption(command, arguments.jsonPath);
-    command.add_option("--trace", arguments.tracePath, std::string(traceHelp))->type_name("OUT.json");
+    addTraceOption(command, arguments.tracePath);
     command.callback([&] {
         arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath, arguments.tracePath);
     });

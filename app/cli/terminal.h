@@ -21,7 +21,6 @@ struct Output {
 
 Output jsonOutput(const std::string& path, std::function<std::string()> document);
 
-constexpr std::string_view traceHelp = "Also write the kernels' timeline as a Chrome trace";
 // It says so if the trace is not whole.
 Output traceOutput(const std::string& path, const Trace& trace);
 

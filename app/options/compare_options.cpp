@@ -80,6 +80,14 @@ void addDeviceOptions(CLI::App& command, DeviceRequest& request) {
         ->capture_default_str();
 }
 
+CLI::Option* addJsonOption(CLI::App& command, std::string& path) {
+    return command.add_option("--json", path, "Also write the results as JSON")->type_name("OUT.json");
+}
+
+void addTraceOption(CLI::App& command, std::string& path) {
+    command.add_option("--trace", path, "Also write the kernels' timeline as a Chrome trace")->type_name("OUT.json");
+}
+
 void addCompareOptions(CLI::App& command, CompareRequest& request) {
     constexpr int anyCount = std::numeric_limits<int>::max();
     addModelOption(command, request.model)->capture_default_str();

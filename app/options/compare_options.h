@@ -14,6 +14,8 @@ CLI::Option* addModelOption(CLI::App& command, std::string& model);
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats);
 void addReferenceOption(CLI::App& command, std::string& reference);
 void addDeviceOptions(CLI::App& command, DeviceRequest& request);
+CLI::Option* addJsonOption(CLI::App& command, std::string& path);
+void addTraceOption(CLI::App& command, std::string& path);
 
 // An unset shell variable must not pass for an option that was left out. Call it once all options and commands are
 // added.

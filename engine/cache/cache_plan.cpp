@@ -31,8 +31,20 @@ int residualOf(const Timing& timing, int length) {
     return timing.moment == Moment::Sliding ? timing.tokens : std::max(0, timing.tokens - 1);
 }
 
-int firstCallTokens(const CacheShape& shape, int promptTokens) {
-    return shape.paging.promptChunk > 0 ? std::min(promptTokens, shape.paging.promptChunk) : promptTokens;
+// The most raw tokens that a sequence holds between calls, at its start and at its end.
+struct RawEnds {
+    int sinks = 0;
+    int recent = 0;
+};
+
+RawEnds rawEndsOf(const CacheShape& shape, int length) {
+    RawEnds ends;
+    for (const CacheLayer& layer : shape.layers) {
+        ends.sinks = std::max(ends.sinks, layer.format.sinks);
+        for (const SideFormat& side : layer.format.sides)
+            ends.recent = std::max(ends.recent, residualOf(side.timing, length));
+    }
+    return ends;
 }
 
 }  // namespace
@@ -104,25 +116,26 @@ CachePlan planCache(CacheShape shape, const CacheDemand& demand) {
     plan.codePages = demand.sequences * divideUp(demand.longestSequence, plan.shape.paging.pageTokens);
     if (plan.shape.rawLayouts().empty()) return plan;
 
-    const bool holdsCalls = std::ranges::any_of(plan.shape.layers, readsOwnCallRaw, &CacheLayer::format);
-    const int held = residualTokens(plan.shape, demand.longestSequence) +
-                     (holdsCalls ? firstCallTokens(plan.shape, demand.longestPrompt) : 0);
-    // The sinks end inside a page, and the other raw tokens start and end inside one.
-    const int64_t pages =
-        int64_t{demand.sequences} * (held / rawPageTokens + 3) + divideUp(demand.stepTokens, rawPageTokens);
+    const auto [sinks, recent] = rawEndsOf(plan.shape, demand.longestSequence);
+    // Recent tokens start anywhere in a page, and so do those that pass through.
+    int64_t pagesOfEach = divideUp(sinks, rawPageTokens) + (recent > 0 ? divideUp(recent - 1, rawPageTokens) + 1 : 0);
+    if (demand.stepTokens > 0) {
+        const bool holdsCalls = std::ranges::any_of(plan.shape.layers, readsOwnCallRaw, &CacheLayer::format);
+        pagesOfEach += divideUp(holdsCalls ? firstCallTokens(plan.shape, demand.longestPrompt) : 0, rawPageTokens) + 2;
+    }
+    const int64_t pages = demand.sequences * pagesOfEach + divideUp(demand.stepTokens, rawPageTokens);
     plan.rawPages =
         static_cast<int>(std::min(pages, int64_t{demand.sequences} * divideUp(demand.longestSequence, rawPageTokens)));
     return plan;
 }
 
 int residualTokens(const CacheShape& shape, int length) {
-    int sinks = 0;
-    int recent = 0;
-    for (const CacheLayer& layer : shape.layers) {
-        sinks = std::max(sinks, layer.format.sinks);
-        for (const SideFormat& side : layer.format.sides) recent = std::max(recent, residualOf(side.timing, length));
-    }
+    const auto [sinks, recent] = rawEndsOf(shape, length);
     return static_cast<int>(std::min<int64_t>(length, int64_t{sinks} + recent));
+}
+
+int firstCallTokens(const CacheShape& shape, int promptTokens) {
+    return shape.paging.promptChunk > 0 ? std::min(promptTokens, shape.paging.promptChunk) : promptTokens;
 }
 
 int leastFirstStep(const CacheShape& shape, int promptTokens, bool continues) {
@@ -137,6 +150,10 @@ int leastFirstStep(const CacheShape& shape, int promptTokens, bool continues) {
             format.sides[Keys].headScale.followsData() || format.sides[Values].headScale.followsData();
         if (scalesFollow && format.rawCalls == RawCalls::None) least = call;
         if (format.queries && format.queries->headScale.followsData()) least = call;
+        const auto staysWide = [](const SideFormat& side) {
+            return side.hadamard.size > 1 && !side.hadamard.roundsToModel;
+        };
+        if (format.rawCalls != RawCalls::None && std::ranges::any_of(format.sides, staysWide)) least = call;
         if (format.sides[Keys].centred) least = std::max(least, std::min(call, centredTokens));
     }
     return least;

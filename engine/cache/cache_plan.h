@@ -29,7 +29,7 @@ struct CacheLayer {
 struct CacheShape {
     std::vector<CacheLayer> layers;
     Paging paging;     // its pageTokens is never 0
-    Scalar modelType;  // of a model in a file; activations are F32 unless it is Bf16
+    Scalar modelType;  // of raw tokens, whatever the activations are computed in
 
     std::vector<PageLayout> codeLayouts() const;
     std::vector<PageLayout> rawLayouts() const;  // by CacheLayer::rawIndex
@@ -46,7 +46,7 @@ struct CacheDemand {
     int sequences = 1;  // open at once, if they share nothing
     int longestSequence = 0;
     int longestPrompt = 0;
-    int stepTokens = 0;  // of one step, over all its sequences
+    int stepTokens = 0;  // of one step, over all its sequences; with 0, only what is held between calls has room
 };
 
 struct CachePlan {
@@ -64,8 +64,10 @@ CachePlan planCache(CacheShape shape, const CacheDemand& demand);
 // The most raw tokens that a sequence of up to this length holds between calls, sinks included.
 int residualTokens(const CacheShape& shape, int length);
 
-// The first tokens of a prompt that must arrive in one step, because a scale or a centre is taken from them. A prompt
-// `continues` a sequence that has tokens already.
+int firstCallTokens(const CacheShape& shape, int promptTokens);
+
+// The first tokens of a prompt that must arrive in one step, because a scale or a centre is taken from them, or because
+// waiting would round them. A prompt `continues` a sequence that has tokens already.
 int leastFirstStep(const CacheShape& shape, int promptTokens, bool continues = false);
 
 }  // namespace kvscope

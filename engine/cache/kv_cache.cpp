@@ -91,7 +91,6 @@ void KvCache::trim(Sequence sequence, int length) {
     }
     claim(m_raw, {&raw, 1});
 
-    int codesInUse = 0;
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
         for (const Side side : {Keys, Values}) {
             m_layers[layer].uncode(side, heldIn(static_cast<int>(layer), sequence), uncoded(layer, side));
@@ -99,13 +98,12 @@ void KvCache::trim(Sequence sequence, int length) {
             coded.tokens = keptCodes(layer, side);
             const bool strided = m_plan.shape.layers[layer].format.sides[side].grouping == Grouping::Strided;
             if (!strided || coded.tokens == 0) coded.extent = coded.tokens;
-            codesInUse = std::max(codesInUse, coded.extent);
+            coded.restored = std::min(coded.restored, length);
         }
     }
-    m_codes.trim(sequence, codesInUse);
     m_raw.trim(sequence, length);
     state.length = state.callBegin = length;
-    dropSpentRawPages(sequence);
+    dropSpentPages(sequence);
 }
 
 void KvCache::reset(std::span<const GivenScales> scales) {
@@ -127,13 +125,30 @@ void KvCache::storeAsPrefix(Sequence sequence, CacheObserver& observer) {
             m_layers[layer].apply(epoch.writes, held, {}, observer);
         }
     }
-    dropSpentRawPages(sequence);
+    dropSpentPages(sequence);
+}
+
+void KvCache::fetchAsPrefix(Sequence sequence, CacheObserver& observer) {
+    const auto sides = prefixSides();
+    PagedCache::Claim raw{sequence, {}};
+    for (const auto& [layer, side] : sides)
+        raw.tokens.end = std::max(raw.tokens.end, m_sequences.at(sequence).layers[layer][side].tokens);
+    claim(m_raw, {&raw, 1});
+    for (const auto& [layer, side] : sides) m_layers[layer].restore(side, heldIn(layer, sequence), observer);
+    dropSpentPages(sequence);
 }
 
 int KvCache::codedTokens(Sequence sequence) const {
     int most = 0;
     for (const CodedSides& sides : m_sequences.at(sequence).layers)
         most = std::max({most, sides[Keys].tokens, sides[Values].tokens});
+    return most;
+}
+
+int KvCache::quantizedTokens(Sequence sequence) const {
+    int most = codedTokens(sequence);
+    for (const CodedSides& sides : m_sequences.at(sequence).layers)
+        most = std::max({most, sides[Keys].restored, sides[Values].restored});
     return most;
 }
 
@@ -145,6 +160,7 @@ PoolUse KvCache::use() const {
     PoolUse use = m_codes.use();
     use.scaleBytes += static_cast<int64_t>(m_plan.shape.sharedScaleBytes());
     use.residualBytes = static_cast<int64_t>(m_raw.pageBytes() * m_plan.rawPages - m_raw.freeBytes());
+    use.freeBytes += static_cast<int64_t>(m_raw.freeBytes());
     for (const auto& [sequence, state] : m_sequences) use.tokens += state.length - m_codes.length(sequence);
     return use;
 }
@@ -155,10 +171,12 @@ KvCache::Step KvCache::planStep(std::span<const Feed> feeds) const {
         const State& state = m_sequences.at(feed.sequence);
         const Range tokens{state.length, state.length + feed.tokens};
         step.feeds.push_back({feed.sequence, tokens,
-                              cutIntoCalls(tokens, state.callBegin, feed.promptEnd, feed.storesPrompt,
+                              cutIntoCalls(tokens, state.callBegin, feed.promptEnd, feed.reusesPrompt,
                                            m_plan.shape.paging.promptChunk)});
         step.codes.push_back(codesWrittenBy(feed.sequence, step.feeds.back().pieces));
-        if (m_raw.pageBytes() > 0) step.raw.push_back({feed.sequence, tokens});
+        const bool restores =
+            std::ranges::any_of(step.feeds.back().pieces, &Piece::fetchesPrefix) && !prefixSides().empty();
+        if (m_raw.pageBytes() > 0) step.raw.push_back({feed.sequence, {restores ? 0 : tokens.begin, tokens.end}});
     }
     m_codes.requireRoomFor(step.codes);
     m_raw.requireRoomFor(step.raw);
@@ -184,7 +202,7 @@ void KvCache::endStep() {
     for (const Stepping& each : m_step) {
         const Piece& last = each.pieces.back();
         m_sequences.at(each.sequence).callBegin = last.endsCall ? last.tokens.end : last.callBegin;
-        dropSpentRawPages(each.sequence);
+        dropSpentPages(each.sequence);
     }
     m_step.clear();
 }
@@ -243,7 +261,23 @@ void KvCache::claim(PagedCache& pool, std::span<const PagedCache::Claim> claims)
     m_peakBytes = std::max(m_peakBytes, m_plan.bytes() - m_codes.freeBytes() - m_raw.freeBytes());
 }
 
-void KvCache::dropSpentRawPages(Sequence sequence) {
+std::vector<std::pair<int, Side>> KvCache::prefixSides() const {
+    std::vector<std::pair<int, Side>> sides;
+    for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
+        for (const Side side : {Keys, Values}) {
+            if (m_plan.shape.layers[layer].format.sides[side].timing.moment == Moment::PrefixStore)
+                sides.emplace_back(layer, side);
+        }
+    }
+    return sides;
+}
+
+void KvCache::dropSpentPages(Sequence sequence) {
+    int codesInUse = 0;
+    for (const CodedSides& sides : m_sequences.at(sequence).layers)
+        codesInUse = std::max({codesInUse, sides[Keys].extent, sides[Values].extent});
+    m_codes.trim(sequence, codesInUse);
+
     Range spent{0, INT_MAX};
     for (size_t layer = 0; layer < m_layers.size(); ++layer) {
         const CacheLayer& each = m_plan.shape.layers[layer];

@@ -14,7 +14,7 @@ struct Feed {
     Sequence sequence = 0;
     int tokens = 0;
     int promptEnd = 0;
-    bool storesPrompt = false;  // at the prompt's end, as KvCache::storeAsPrefix would
+    bool reusesPrompt = false;  // at the prompt's end, KvCache::storeAsPrefix and fetchAsPrefix follow
 };
 
 // A model's KV cache in one format: its pools, scales and sequences. Whatever needs more pages than are free throws
@@ -41,12 +41,16 @@ public:
     // Releases all sequences, and forgets the scales and centres that came from their tokens.
     void reset() { reset(m_given); }
     void reset(std::span<const GivenScales> scales);
-    // What a format with Moment::PrefixStore does to a prefix that it keeps. Others do nothing.
+    // A format with Moment::PrefixStore quantizes a prefix that it keeps, and dequantizes one that it reuses. Others do
+    // nothing.
     void storeAsPrefix(Sequence sequence, CacheObserver& observer);
+    void fetchAsPrefix(Sequence sequence, CacheObserver& observer);
 
     int length(Sequence sequence) const { return m_sequences.at(sequence).length; }
     // The most that any layer holds as codes.
     int codedTokens(Sequence sequence) const;
+    // The same, with those that were codes once.
+    int quantizedTokens(Sequence sequence) const;
     // Of the pages that these sequences hold, each counted once.
     size_t bytesHeldBy(std::span<const Sequence> sequences) const;
     PoolUse use() const;
@@ -93,7 +97,8 @@ private:
     Held heldIn(int layer, Sequence sequence) { return {sequence, &m_sequences.at(sequence).layers[layer]}; }
     PagedCache::Claim codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const;
     void claim(PagedCache& pool, std::span<const PagedCache::Claim> claims);
-    void dropSpentRawPages(Sequence sequence);
+    std::vector<std::pair<int, Side>> prefixSides() const;
+    void dropSpentPages(Sequence sequence);
 
     Backend& m_backend;
     CachePlan m_plan;

@@ -120,7 +120,7 @@ private:
         const CacheView pages{
             m_workspace.bytes(Use::Pages, layout.pageBytes() * divideUp(queries.count, rawPageTokens)), layout,
             m_store.scales().ofQueries()};
-        const int32_t* slots = m_workspace.consecutiveSlots(0, queries.count);
+        const int32_t* slots = m_workspace.consecutiveSlots(queries.count);
         m_backend.store(pages, oneSide(Keys, queries, slots));
         m_backend.gather(pages, oneSide(Keys, out, slots));
     }
@@ -179,7 +179,7 @@ private:
         }
         const PageLayout layout = rawLayout(m_store.modelType(), m_layer.shape.kvHeads, m_layer.shape.headDim);
         call.cache = {m_workspace.bytes(Use::Pages, layout.pageBytes() * call.tableStride * call.sequences), layout};
-        const int32_t* counting = m_workspace.consecutiveSlots(0, call.sequences * call.tableStride * rawPageTokens);
+        const int32_t* counting = m_workspace.consecutiveSlots(call.sequences * call.tableStride * rawPageTokens);
         call.blockTables = counting;
         const Scalar narrowest = m_store.modelType() == Scalar::Bf16 ? Scalar::Bf16 : Scalar::F32;
         for (size_t sequence = 0; sequence < m_reading.sequences.size(); ++sequence) {

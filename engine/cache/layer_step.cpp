@@ -50,13 +50,16 @@ private:
     void turnTokens() {
         const int firstCallRows = m_feeds.front().pieces.front().tokens.size();
         m_store.scales().centreOn(m_step.sides[Keys].slice(0, firstCallRows));
-        m_store.scales().fitQueries(m_step.positions.empty()
-                                        ? m_step.queries.slice(0, std::min(firstCallRows, m_step.queries.count))
-                                        : m_step.queries);
+        if (m_step.positions.empty()) {
+            m_store.scales().fitQueries(m_step.queries.slice(0, std::min(firstCallRows, m_step.queries.count)));
+        } else {
+            m_store.scales().freezeQueries(m_step.queryScales);
+        }
         for (const Side side : {Keys, Values}) {
             const Rows& given = m_rows.sides[side] = m_step.sides[side];
             if (!m_store.turns(side)) continue;
-            const Scalar type = m_format.sides[side].hadamard.roundsToModel ? given.type : Scalar::F32;
+            const bool fitsBf16 = m_format.sides[side].hadamard.roundsToModel && m_store.modelType() == Scalar::Bf16;
+            const Scalar type = fitsBf16 ? given.type : Scalar::F32;
             const Rows turned =
                 m_store.workspace().rows(side == Keys ? Workspace::Use::TurnedKeys : Workspace::Use::TurnedValues, type,
                                          given.count, given.width);

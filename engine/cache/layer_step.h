@@ -11,6 +11,8 @@ struct LayerStep {
     Rows output;   // for the last of the queries; maybe none
     // For a step of one feed: the position of each query, rising. Empty if every token has one.
     std::span<const int32_t> positions;
+    // Such a sample cannot stand for the first call, so it comes with SharedScales::fitTo that call's queries.
+    std::span<const float> queryScales{};
 };
 
 // One sequence's share of a step.

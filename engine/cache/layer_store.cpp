@@ -106,7 +106,11 @@ void LayerStore::apply(const std::array<Write, sideCount>& writes, const Held& h
         } else if (side == Keys) {
             storeAll(false, {{rowsOf(Keys), rowsOf(Values)}}, claim, observer);
         }
-        (*held.coded)[side] = {tokens.end, tokens.end};
+        Coded& coded = (*held.coded)[side];
+        coded.tokens = coded.extent = tokens.end;
+    }
+    for (const Side side : {Keys, Values}) {
+        if (writes[side].restores) restore(side, held, observer);
     }
 }
 
@@ -179,6 +183,17 @@ void LayerStore::uncode(Side side, const Held& held, Range tokens) const {
     if (tokens.size() == 0) return;
     const Rows rows = fetch(side, false, held, tokens);
     m_backend.store(m_raw, oneSide(side, rows, slotsOf(true, held.sequence, tokens)));
+}
+
+void LayerStore::restore(Side side, const Held& held, CacheObserver& observer) const {
+    Coded& coded = (*held.coded)[side];
+    const Range tokens{m_layer.format.sinks, coded.tokens};
+    if (tokens.size() > 0) {
+        observer.begin(Phase::Store);
+        uncode(side, held, tokens);
+        observer.end(Phase::Store, {.bytes = tokens.size() * (bytesPerToken(side, false) + bytesPerToken(side, true))});
+    }
+    coded = {.restored = std::max(coded.restored, coded.tokens)};
 }
 
 void LayerStore::fetchInto(Side side, bool raw, const Held& held, Range tokens, Rows out) const {

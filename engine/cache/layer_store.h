@@ -52,6 +52,8 @@ public:
     void fetchAsRead(Side side, const Held& held, int firstPosition, Rows out) const;
     // Makes coded tokens raw again.
     void uncode(Side side, const Held& held, Range tokens) const;
+    // The same for all of them, after which the side has no codes.
+    void restore(Side side, const Held& held, CacheObserver& observer) const;
 
 private:
     const int32_t* slotsOf(bool raw, PagedCache::Sequence sequence, Range tokens) const;

@@ -30,7 +30,7 @@ struct PoolUse {
     int64_t scaleBytes = 0;
     int64_t paddingBytes = 0;
     int64_t unfilledBytes = 0;
-    int64_t freeBytes = 0;
+    int64_t freeBytes = 0;      // of a KvCache, in both of its pools
     int64_t residualBytes = 0;  // of a KvCache: the pages of unquantized tokens that it holds beside that pool
 };
 

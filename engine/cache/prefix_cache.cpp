@@ -23,7 +23,11 @@ Sequence PrefixCache::fetch(std::span<const int32_t> prompt) {
     const Sequence sequence = makingRoom([&] {
         const int length = touchLongest(prompt.first(prompt.size() - 1), m_shortest);
         if (length < m_shortest) return m_cache.open();
-        return changedCopy(m_entries.front().sequence, [&](Sequence copy) { m_cache.trim(copy, length); });
+        return changedCopy(m_entries.front().sequence, [&](Sequence copy) {
+            CacheObserver nobody;
+            m_cache.trim(copy, length);
+            m_cache.fetchAsPrefix(copy, nobody);
+        });
     });
     ++m_counts.lookups;
     m_counts.hits += m_cache.length(sequence) > 0 ? 1 : 0;

@@ -37,12 +37,19 @@ Write writeOf(const LayerFormat& format, Side side, const Piece& piece, int code
     case Moment::Redo:
         return piece.tokens.size() > 0 && (piece.callBegin == 0 || end - coded >= timing.tokens) ? redo : nothing;
     default:
-        return piece.storesPrefix && end >= timing.tokens && end > coded ? redo : nothing;
+        break;
     }
+    Write write = piece.storesPrefix && end >= timing.tokens && end > coded ? redo : nothing;
+    write.restores = piece.fetchesPrefix && write.tokens.end > 0;
+    return write;
+}
+
+int codedAfter(const Write& write) {
+    return write.restores ? 0 : std::max(write.codedBefore, write.tokens.end);
 }
 
 bool rewrites(const Write& write) {
-    return write.tokens.size() > 0 && write.tokens.begin < write.codedBefore;
+    return write.restores || (write.tokens.size() > 0 && write.tokens.begin < write.codedBefore);
 }
 
 void extend(Write& write, const Write& later) {
@@ -53,14 +60,15 @@ void extend(Write& write, const Write& later) {
 
 }  // namespace
 
-std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool storesPrompt, int promptChunk) {
+std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk) {
     std::vector<Piece> pieces;
     for (int position = tokens.begin; position < tokens.end; position = pieces.back().tokens.end) {
         const bool isPrompt = position < promptEnd;
         const int promptCallEnd = promptChunk > 0 ? std::min(promptEnd, callBegin + promptChunk) : promptEnd;
         const int callEnd = isPrompt ? promptCallEnd : position + 1;
         const int end = std::min(callEnd, tokens.end);
-        pieces.push_back({{position, end}, callBegin, isPrompt, end == callEnd, storesPrompt && end == promptEnd});
+        const bool reuses = reusesPrompt && end == promptEnd;
+        pieces.push_back({{position, end}, callBegin, isPrompt, end == callEnd, reuses, reuses});
         callBegin = end;
     }
     return pieces;
@@ -83,7 +91,7 @@ Schedule scheduleLayer(const LayerFormat& format, std::span<const Piece> pieces,
             const bool ownCodes = readsOwnCodes(format, format.sides[side].timing, piece, tokens[side]);
             firstRaw[side] = ownCodes ? piece.tokens.end : tokens[side];
             writes[side] = writeOf(format, side, piece, tokens[side]);
-            tokens[side] = std::max(tokens[side], writes[side].tokens.end);
+            tokens[side] = codedAfter(writes[side]);
             if (!rewrites(writes[side])) extend(schedule.epochs.back().writes[side], writes[side]);
         }
         schedule.firstRaw.insert(schedule.firstRaw.end(), piece.tokens.size(), firstRaw);
@@ -96,6 +104,20 @@ Schedule scheduleLayer(const LayerFormat& format, std::span<const Piece> pieces,
         }
     }
     return schedule;
+}
+
+bool readsQuantized(std::span<const Piece> pieces, const LayerFormat& format, Side side, int window) {
+    int coded = 0;
+    int quantized = 0;
+    for (const Piece& piece : pieces) {
+        const bool ownCodes = readsOwnCodes(format, format.sides[side].timing, piece, coded);
+        const int firstSeen = std::max(format.sinks, window > 0 ? piece.tokens.begin + 1 - window : 0);
+        if (firstSeen < (ownCodes ? piece.tokens.end : quantized)) return true;
+        const Write write = writeOf(format, side, piece, coded);
+        quantized = std::max(quantized, write.tokens.end);
+        coded = codedAfter(write);
+    }
+    return false;
 }
 
 Range writtenBy(std::span<const Piece> pieces, const LayerFormat& format, Side side, int coded) {

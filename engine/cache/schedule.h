@@ -18,22 +18,25 @@ struct Piece {
     bool isPrompt = false;
     bool endsCall = true;
     bool storesPrefix = false;
+    bool fetchesPrefix = false;  // after that
 };
 
 // `callBegin` is where the call under way began, or tokens.begin.
-std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool storesPrompt, int promptChunk);
+std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk);
 
 // How far one side of one layer is quantized.
 struct Coded {
     int tokens = 0;
-    int extent = 0;  // Grouping::Strided: the tokens that were quantized together, which a trim does not change
+    int extent = 0;    // Grouping::Strided: the tokens that were quantized together, which a trim does not change
+    int restored = 0;  // first tokens that were codes once, and are raw again
 };
 
 using CodedSides = std::array<Coded, sideCount>;
 
 struct Write {
     Range tokens;
-    int codedBefore = 0;  // tokens below this are quantized again
+    int codedBefore = 0;    // tokens below this are quantized again
+    bool restores = false;  // then all codes become raw tokens again
 
     bool operator==(const Write&) const = default;
 };
@@ -55,6 +58,9 @@ using ScaleWatch = std::function<std::vector<float>(const Piece&)>;
 
 Schedule scheduleLayer(const LayerFormat& format, std::span<const Piece> pieces, const CodedSides& coded,
                        const ScaleWatch& watch);
+
+// Whether a query of the pieces, which start a sequence, sees a token of that side that is or was quantized.
+bool readsQuantized(std::span<const Piece> pieces, const LayerFormat& format, Side side, int window);
 
 // What the pieces write in all.
 Range writtenBy(std::span<const Piece> pieces, const LayerFormat& format, Side side, int coded);

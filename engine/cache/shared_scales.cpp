@@ -74,8 +74,12 @@ void SharedScales::centreOn(Rows keys) {
 }
 
 void SharedScales::fitQueries(Rows queries) {
+    if (!m_queriesFitted) freezeQueries(fitTo(queries));
+}
+
+std::vector<float> SharedScales::fitTo(Rows queries) const {
     const auto& format = m_layer.format.queries;
-    if (!format || !format->headScale.followsData() || m_queriesFitted || queries.count == 0) return;
+    if (!format || !format->headScale.followsData() || queries.count == 0) return {};
     const HeadScale& rule = format->headScale;
     const int group = m_layer.shape.queryHeads / m_layer.shape.kvHeads;
     const std::vector<float> peaks =
@@ -84,6 +88,11 @@ void SharedScales::fitQueries(Rows queries) {
     for (size_t head = 0; head < peaks.size(); ++head) {
         scales[head / group] = peakOf(scales[head / group], peaks[head] / rule.limit);
     }
+    return scales;
+}
+
+void SharedScales::freezeQueries(std::span<const float> scales) {
+    if (scales.empty()) return;
     setQueryScales(scales);
     m_queriesFitted = true;
 }

@@ -27,6 +27,9 @@ public:
     // These two take the first rows that they are shown, and pass over later ones.
     void centreOn(Rows keys);
     void fitQueries(Rows queries);
+    // The two halves of fitQueries. The scales are by KV head, and none unless they follow the data.
+    std::vector<float> fitTo(Rows queries) const;
+    void freezeQueries(std::span<const float> scales);
 
     // Whether tokens can still move the scales of K or V.
     bool follow() const;

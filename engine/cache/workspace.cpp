@@ -66,14 +66,14 @@ const int32_t* Workspace::list(List which, std::vector<int32_t> numbers) {
     return reinterpret_cast<const int32_t*>(kept.room.buffer.get());
 }
 
-const int32_t* Workspace::consecutiveSlots(int first, int count) {
+const int32_t* Workspace::consecutiveSlots(int count) {
     const NumberList& kept = m_lists[static_cast<size_t>(List::ScratchSlots)];
-    if (first + count > std::ssize(kept.numbers)) {
-        std::vector<int32_t> slots(static_cast<size_t>(growth * (first + count)));
+    if (count > std::ssize(kept.numbers)) {
+        std::vector<int32_t> slots(static_cast<size_t>(growth * count));
         std::iota(slots.begin(), slots.end(), 0);
         list(List::ScratchSlots, std::move(slots));
     }
-    return reinterpret_cast<const int32_t*>(kept.room.buffer.get()) + first;
+    return reinterpret_cast<const int32_t*>(kept.room.buffer.get());
 }
 
 }  // namespace kvscope

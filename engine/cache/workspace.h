@@ -35,8 +35,8 @@ public:
     Rows rows(Use use, Scalar type, int count, int width);
     // Layers and lanes mostly ask for the same numbers, which are then not sent again.
     const int32_t* list(List which, std::vector<int32_t> numbers);
-    // The slots from `first` on.
-    const int32_t* consecutiveSlots(int first, int count);
+    // The slots from 0 on.
+    const int32_t* consecutiveSlots(int count);
 
     // Lists of numbers apart.
     size_t heldBytes() const;

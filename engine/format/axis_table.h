@@ -47,6 +47,8 @@ struct AxisValue {
     // Throws InputError with what the value must be. It may set the defaults of later axes.
     std::function<void(const Place&, std::string_view)> set;
     std::function<std::string(const Place&)> get;  // none for a shorthand of another axis
+    // The later axis that would overwrite what this value sets, if any.
+    std::string_view (*rival)(std::string_view value) = nullptr;
 };
 
 struct Axis {

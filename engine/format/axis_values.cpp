@@ -4,14 +4,13 @@
 #include <random>
 
 #include "engine/support/input_error.h"
+#include "engine/support/page_limit.h"
 #include "engine/support/wording.h"
 
 namespace kvscope::axis_values {
 namespace {
 
 using Levels = std::array<double, mostLevels>;
-
-constexpr int largestPageTokens = 4096;
 
 constexpr Levels e2m1Levels{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 // The upper halves of the Lloyd-Max levels of N(0, 1), as vLLM's 200 rounds with 200 trapezoids a cell leave them.
@@ -92,7 +91,11 @@ AxisValue element() {
         if (text == "e2m1") setLevels(side, e2m1Levels);
         if (isLloyd) setLevels(side, text == "lloyd3" ? mirrored(lloyd3Levels) : mirrored(lloyd4Levels));
     };
-    return orModel({stored.help + "|e2m1|lloyd4|lloyd3", set, stored.get}, &SideFormat::elementOfModel);
+    AxisValue value = orModel({stored.help + "|e2m1|lloyd4|lloyd3", set, stored.get}, &SideFormat::elementOfModel);
+    value.rival = [](std::string_view text) -> std::string_view {
+        return text == "e2m1" || text.starts_with("lloyd") ? "levels" : "";
+    };
+    return value;
 }
 
 AxisValue levels() {
@@ -185,7 +188,8 @@ AxisValue signs() {
                     text += digits[place.side().hadamard.negated[index / 8] >> (index % 8 * 4) & 15U];
                 }
                 return text.find_first_not_of('0') == std::string::npos ? "0" : text;
-            }};
+            },
+            [](std::string_view /*text*/) -> std::string_view { return "seed"; }};
 }
 
 // On the CPU, torch.bernoulli(0.5) is 1 where bit 23 of the Mersenne twister's next word is clear.

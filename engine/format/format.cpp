@@ -103,6 +103,12 @@ Format parseFormat(std::string_view typed) {
     return isPlanFile(typed) ? readPlan(std::string(typed)) : formatOf(typed, readSettings(typed));
 }
 
+const Preset* presetOf(std::string_view typed) {
+    const std::string name = plainSpelling(typed);
+    const bool isKnown = std::ranges::count(presets(), name.substr(0, name.find('@')), &Preset::name) > 0;
+    return isKnown && !isPlanFile(typed) && name.find('+') == std::string::npos ? &findPreset(name) : nullptr;
+}
+
 LayerFormat fitted(const LayerFormat& layer, std::string_view formatName, int headDim, Scalar modelType) {
     if (headDim <= 0 || headDim % headDimMultiple != 0 || headDim > largestHeadDim) {
         throw InputError("The head size is {}. KVScope's kernels take multiples of {} up to {}; use such a model.",

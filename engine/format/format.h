@@ -37,6 +37,9 @@ LayerFormat unquantizedLayer();
 // Throws InputError, with the nearest name for an unknown one, and for a combination of axes that makes no sense.
 Format parseFormat(std::string_view typed);
 
+// The preset that a valid format is, or null: what is said of a preset holds only while no axis is added.
+const Preset* presetOf(std::string_view typed);
+
 // Whether the name is the path of a plan.
 bool isPlanFile(std::string_view typed);
 

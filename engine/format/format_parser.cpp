@@ -110,6 +110,22 @@ Format applied(std::string_view name, const Settings& settings) {
     return format;
 }
 
+// Axes are set in the table's order, so a preset's later one would undo a typed one.
+void dropRivals(Settings& settings, std::string_view name) {
+    for (const auto& [key, setting] : Settings(settings)) {
+        const auto [axis, target] = key;
+        if (setting.typed.empty() || axis->value.rival == nullptr) continue;
+        const std::string rivalName(axis->value.rival(setting.value));
+        const auto rival = rivalName.empty() ? settings.end() : settings.find({&findAxis(rivalName), target});
+        if (rival == settings.end()) continue;
+        if (!rival->second.typed.empty()) {
+            throw InputError("In the format '{}', +{} would overwrite +{}. Leave one of them out.", name,
+                             rival->second.typed, setting.typed);
+        }
+        settings.erase(rival);
+    }
+}
+
 // A preset's settings give way to the user's silently, but a typed term must have an effect somewhere.
 void dropIdle(Settings& settings, Format& format) {
     const auto isIdle = [&](const Settings::value_type& entry) {
@@ -136,13 +152,18 @@ void keepNormalLevelsOnlyForNorms(SideFormat& side) {
 
 }  // namespace
 
+std::string plainSpelling(std::string_view typed) {
+    std::string text = lowerCase(typed);
+    std::erase_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; });
+    return text;
+}
+
 Settings readSettings(std::string_view typed) {
     if (typed.size() > longestFormat) {
         throw InputError("The format '{:.40}...' is longer than the limit of {} characters. Shorten it.", typed,
                          longestFormat);
     }
-    std::string text = lowerCase(typed);
-    std::erase_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; });
+    const std::string text = plainSpelling(typed);
     if (text.find(".json") != std::string::npos) {
         throw InputError("'{}' uses a plan as a part of a format, but a plan stands alone. Edit the file instead.",
                          typed);
@@ -165,6 +186,7 @@ void share(Settings& settings, const Settings::value_type& added, std::string_vi
 }
 
 Format formatOf(std::string_view name, Settings settings) {
+    dropRivals(settings, name);
     Format format = applied(name, settings);
     // Dropping a setting can take the ground from under another.
     for (size_t count = 0; count != settings.size(); format = applied(name, settings)) {

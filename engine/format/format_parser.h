@@ -15,6 +15,9 @@ struct Setting {
 // Sorted as the axes are set. An axis that is not per target has Target::K.
 using Settings = std::map<std::pair<const Axis*, Target>, Setting>;
 
+// In lower case, and without spaces.
+std::string plainSpelling(std::string_view typed);
+
 Settings readSettings(std::string_view typed);
 
 // Adds a setting of something that `whole`'s parts share. A typed one outranks a preset's; others must agree.

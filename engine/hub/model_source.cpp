@@ -75,7 +75,6 @@ fs::path ModelSource::fetch(ModelPart part) {
         break;
     case ModelPart::Tokenizer:
         requireFile("tokenizer.json", "Add the one that transformers saves, or give token ids with --tokens.");
-        if (m_hub) m_hub->fetchOptional("tokenizer_config.json");
         break;
     case ModelPart::Weights:
         if (m_hub) fetchWeights();

@@ -10,7 +10,7 @@ namespace kvscope {
 
 enum class ModelPart : uint8_t {
     Config,     // config.json, and generation_config.json if there is one
-    Tokenizer,  // tokenizer.json, and tokenizer_config.json if there is one
+    Tokenizer,  // tokenizer.json
     Weights,    // model.safetensors, or the index and its shards
 };
 

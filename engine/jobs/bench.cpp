@@ -38,6 +38,21 @@ BenchResults resultsOn(const Device& device, const BenchRequest& request) {
     return {info.name, info.timer, device.computeName(), request.device.pageTokens, device.notes, {}, request.ragged};
 }
 
+void sweep(const BenchRequest& request, size_t formats, BenchResults& results,
+           const std::function<void(int batch, int ctx, int lane)>& addRows) {
+    try {
+        for (const int batch : request.batches) {
+            for (const int ctx : request.contexts) {
+                for (size_t lane = 0; lane < formats; ++lane) addRows(batch, ctx, static_cast<int>(lane));
+            }
+        }
+    } catch (const std::exception& error) {
+        if (results.rows.empty()) throw;
+        results.cutShortBy = error.what();
+        results.note("The run ended early, so the results are partial: " + results.cutShortBy);
+    }
+}
+
 BenchResults bench(const BenchRequest& request, Job& job) {
     const bool ofModel = std::ranges::count(request.kernels, wholeModel) > 0;
     if (ofModel && request.kernels.size() > 1)

@@ -15,11 +15,7 @@ struct BenchRequest {
     std::vector<int> heads;           // query heads, KV heads, head size
     std::vector<int> batches{1};
     std::vector<int> contexts{4096};
-    std::vector<std::string> formats = [] {
-        std::vector<std::string> names = defaultFormats();
-        names.insert(names.begin(), "bf16");
-        return names;
-    }();
+    std::vector<std::string> formats = bf16AndDefaultFormats();
     std::vector<std::string> variants;  // each format is also timed with each of these axes
     std::string reference = "bf16";     // of a whole model
     // "decode", "block", "prefill", "store" and "gather", or wholeModel alone
@@ -32,6 +28,10 @@ struct BenchRequest {
 
 // With no rows yet.
 BenchResults resultsOn(const Device& device, const BenchRequest& request);
+
+// Calls `addRows` for each batch, context and format's lane. Once there is a row, a stop or a failure only ends that.
+void sweep(const BenchRequest& request, size_t formats, BenchResults& results,
+           const std::function<void(int batch, int ctx, int lane)>& addRows);
 
 // Times one layer's kernels or a whole model's decoding on seeded data, and checks what they compute.
 BenchResults bench(const BenchRequest& request, Job& job);

@@ -3,23 +3,6 @@
 #include "engine/jobs/bench_checks.h"
 
 namespace kvscope {
-namespace {
-
-class StoreCheck : public CacheObserver {
-public:
-    explicit StoreCheck(Backend& backend) : m_backend(backend) {}
-
-    void stored(const CacheView& cache, const TokenRows& originals, int /*firstPosition*/) override {
-        if (originals.count() > 0) error = worseError(error.value_or(0), storeError(m_backend, cache, originals));
-    }
-
-    std::optional<double> error;  // none if all tokens stayed raw
-
-private:
-    Backend& m_backend;
-};
-
-}  // namespace
 
 BenchCache::BenchCache(Backend& backend, const CachePlan& plan, const BenchActivations& activations, bool ragged)
     : m_backend(backend),
@@ -48,6 +31,13 @@ double BenchCache::relativeError(int queriesOfEach, int block) {
                           {timedLayer, m_sequences, m_activations.queries(rows), m_activations.output(rows), block});
 }
 
+double BenchCache::checkAttention(int queries, int block, const Launcher& launch) {
+    CacheObserver unobserved;
+    spoilRows(m_backend, m_activations.output(rowsFor(queries)));
+    launch([&] { attend(queries, block, unobserved); });
+    return relativeError(queries, block);
+}
+
 void BenchCache::cut(int tokens) {
     m_lastTokens = tokens;
     std::vector<Feed> feeds;
@@ -63,17 +53,17 @@ void BenchCache::store(CacheObserver& observer, int layer) {
     if (layer == timedLayer) m_cache.endStep();
 }
 
-double BenchCache::checkStore() {
+double BenchCache::checkStore(const Launcher& launch) {
     refill();  // or the pages would be right already
     CacheObserver unobserved;
-    StoreCheck check(m_backend);
+    StoreSample sample(m_backend, m_layer.kvHeads * m_layer.headDim);
     cut(m_lastTokens);
     store(unobserved, warmingLayer);
-    store(check, timedLayer);
+    launch([&] { store(sample, timedLayer); });
     const LayerStep given = m_activations.tokens(timedLayer, rowsFor(m_lastTokens));
-    const double error = check.error ? *check.error
-                                     : worseError(differenceFromCache(Keys, given.sides[Keys]),
-                                                  differenceFromCache(Values, given.sides[Values]));
+    double error = 0;
+    for (const Side side : {Keys, Values})
+        error = worseError(error, sample.has(side) ? sample.error(side) : differenceFromCache(side, given.sides[side]));
     refill();
     return error;
 }
@@ -120,9 +110,12 @@ void BenchCache::gather(CacheObserver& observer, int layer) {
     observer.end(Phase::Attend, cost);
 }
 
-double BenchCache::checkGather() {
+double BenchCache::checkGather(const Launcher& launch) {
     const LayerStore& store = m_cache.store(timedLayer);
     TokenRows gathered = gatheredRows(timedLayer, rowsFor(m_lastTokens));
+    CacheObserver unobserved;
+    for (const Rows& rows : gathered.sides) spoilRows(m_backend, rows);
+    launch([&] { gather(unobserved, timedLayer); });
     if (store.layer().rawIndex < 0) return gatherError(m_backend, store.view(false), gathered);
 
     // The host cannot tell where each token came from, so it checks the kernel on the codes apart from the rest.

@@ -7,7 +7,11 @@
 
 namespace kvscope {
 
-// A cache of like layers, in which each of the plan's sequences holds a prompt, on shuffled pages.
+// Does the work as the timed calls did it: directly, or through a graph, in which it cannot wait for the host.
+using Launcher = std::function<void(const std::function<void()>& work)>;
+
+// A cache of like layers, in which each of the plan's sequences holds a prompt, on shuffled pages. Each check
+// spoils the earlier results, launches its call once more on the timed layer, and gives the relative error.
 class BenchCache {
 public:
     BenchCache(Backend& backend, const CachePlan& plan, const BenchActivations& activations, bool ragged = false);
@@ -18,18 +22,19 @@ public:
     void attend(int queries, int block, CacheObserver& observer, int layer = timedLayer);
     // Of that call, on the timed layer.
     double relativeError(int queriesOfEach, int block = 1);
+    double checkAttention(int queries, int block, const Launcher& launch);
 
     // Takes tokens from the end of each sequence, and begins the step in which each layer stores others there. The
     // timed layer comes last.
     void cut(int tokens);
     void store(CacheObserver& observer, int layer);
-    // Of one more such step. It leaves the tokens that were there at first.
-    double checkStore();
+    // It leaves the tokens that were there at first.
+    double checkStore(const Launcher& launch);
 
     // The last tokens of each sequence.
     void chooseGathered(int tokens);
     void gather(CacheObserver& observer, int layer);
-    double checkGather();
+    double checkGather(const Launcher& launch);
 
     // What calls have asked for since it was last released.
     Workspace& scratch() { return m_workspace; }

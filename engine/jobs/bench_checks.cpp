@@ -67,7 +67,16 @@ std::vector<float> heldValues(Backend& backend, CacheView host, Side which, int 
     return values;
 }
 
-// Calls compare(host cache, side, row, held values) for evenly spread tokens, the first and the last among them.
+// Evenly spread, with the first and the last among them.
+std::vector<int> sampledTokensOf(int tokens) {
+    std::vector<int> sample(std::min(tokens, sampledTokens));
+    const auto gaps = std::max<int64_t>(1, std::ssize(sample) - 1);
+    for (int index = 0; index < std::ssize(sample); ++index)
+        sample[index] = static_cast<int>(int64_t{index} * (tokens - 1) / gaps);
+    return sample;
+}
+
+// Calls compare(host cache, side, row, held values) for those tokens.
 template <typename Compare>
 double worstOfSample(Backend& backend, CacheView cache, const TokenRows& tokens, const Compare& compare) {
     std::vector<float> headScales(size_t{sideCount} * cache.layout.heads, 1);
@@ -77,9 +86,7 @@ double worstOfSample(Backend& backend, CacheView cache, const TokenRows& tokens,
     double worst = 0;
     for (const Side side : {Keys, Values}) {
         const Rows& rows = tokens.sides[side];
-        const int count = std::min(rows.count, sampledTokens);
-        for (int index = 0; index < count; ++index) {
-            const auto token = static_cast<int>(int64_t{index} * (rows.count - 1) / std::max(1, count - 1));
+        for (const int token : sampledTokensOf(rows.count)) {
             const int slot = downloadOne(backend, tokens.slots + token);
             worst = worseError(worst, compare(cache, side, downloadRows(backend, rows.slice(token, 1)),
                                               heldValues(backend, cache, side, slot)));
@@ -252,6 +259,29 @@ double storeError(Backend& backend, const CacheView& cache, const TokenRows& ori
         return relativeDifference(held, row);
     };
     return worstOfSample(backend, cache, originals, compare);
+}
+
+StoreSample::StoreSample(Backend& backend, int width)
+    : m_backend(backend),
+      m_rows(backend, Scalar::F32, size_t{sideCount} * sampledTokens, width),
+      m_slots(backend, size_t{sideCount} * sampledTokens) {}
+
+void StoreSample::stored(const CacheView& cache, const TokenRows& originals, int /*firstPosition*/) {
+    for (const Side side : {Keys, Values}) {
+        const Rows& given = originals.sides[side];
+        if (given.count == 0) continue;
+        const int first = static_cast<int>(side) * sampledTokens;
+        Rows rows{m_rows.view(0, given.width).row(first), given.type, 0, given.width, given.width};
+        int32_t* slots = m_slots.data() + first;
+        for (const int token : sampledTokensOf(given.count)) {
+            m_backend.copy(rows.row(rows.count), given.row(token),
+                           static_cast<size_t>(given.width) * bytesOf(given.type));
+            m_backend.copy(slots + rows.count, originals.slots + token, sizeof(int32_t));
+            ++rows.count;
+        }
+        m_caches[side] = cache;
+        m_kept[side] = oneSide(side, rows, slots);
+    }
 }
 
 }  // namespace kvscope

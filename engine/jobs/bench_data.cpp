@@ -48,6 +48,11 @@ std::vector<float> downloadRows(Backend& backend, Rows rows) {
     return values;
 }
 
+void spoilRows(Backend& backend, Rows rows) {
+    const std::vector bytes(static_cast<size_t>(rows.count) * rows.width * bytesOf(rows.type), std::byte{0xff});
+    backend.upload(rows.data, bytes.data(), bytes.size());
+}
+
 std::vector<int> seededLengths(int batch, int ctx, bool ragged) {
     std::mt19937 random(1);
     std::uniform_int_distribution<int> length(ragged ? std::max(1, ctx / 8) : ctx, ctx);

@@ -12,6 +12,8 @@ constexpr bool hasMean(int channel) {
 }
 
 std::vector<float> downloadRows(Backend& backend, Rows rows);
+// Fills dense rows with NaN, so that no earlier result passes for that of the next call.
+void spoilRows(Backend& backend, Rows rows);
 
 // The lengths of a batch: all `ctx`, or uniform from an eighth of that to all of it.
 std::vector<int> seededLengths(int batch, int ctx, bool ragged);

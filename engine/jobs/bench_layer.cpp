@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/jobs/bench_cache.h"
-#include "engine/jobs/device.h"
-#include "engine/support/input_error.h"
+#include "engine/jobs/model_setup.h"
 
 namespace kvscope {
 namespace {
@@ -12,23 +11,7 @@ namespace {
 // Prefill, store and gather take each sequence's last tokens, up to this many over the batch.
 constexpr int mostNewTokens = 8192;
 constexpr int diffusionBlock = 32;
-constexpr size_t layersOfAShape = 32;
-
-std::vector<LayerDescription> layersToBench(const BenchRequest& request, Job& job) {
-    if (request.heads.empty()) {
-        ModelSource source(request.model, job.downloadProgress());
-        return readModelDescription(source.fetch(ModelPart::Config)).layers;
-    }
-    const std::vector<int>& heads = request.heads;
-    if (heads.size() != 3 || heads[0] % heads[1] != 0 || heads[0] > mostHeads) {
-        throw InputError(
-            "--heads takes Q,KV,DIM, such as 32,8,128: at most {} query heads, a number of KV heads that divides them, "
-            "and the head size.",
-            mostHeads);
-    }
-    return std::vector(layersOfAShape,
-                       LayerDescription{.queryHeads = heads[0], .kvHeads = heads[1], .headDim = heads[2]});
-}
+constexpr int layersOfAShape = 32;
 
 // A format that leaves some layers unquantized is timed on one that it quantizes.
 CacheShape layersToTime(const CacheShape& whole) {
@@ -44,7 +27,7 @@ CacheShape layersToTime(const CacheShape& whole) {
 
 struct CheckedCall {
     TimedCall call;
-    std::function<double()> check;
+    std::function<double(const Launcher&)> check;
 };
 
 CheckedCall callFor(BenchCache& cache, const BenchRow& row) {
@@ -52,26 +35,29 @@ CheckedCall callFor(BenchCache& cache, const BenchRow& row) {
     if (row.kernel == "store") {
         return {{[&cache, newTokens] { cache.cut(newTokens); },
                  [&](int layer, CacheObserver& observer) { cache.store(observer, layer); }},
-                [&] { return cache.checkStore(); }};
+                [&](const Launcher& launch) { return cache.checkStore(launch); }};
     }
     if (row.kernel == "gather") {
         cache.chooseGathered(newTokens);
         return {{[] {}, [&](int layer, CacheObserver& observer) { cache.gather(observer, layer); }},
-                [&] { return cache.checkGather(); }};
+                [&](const Launcher& launch) { return cache.checkGather(launch); }};
     }
     const int block = row.kernel == "block" ? std::min(diffusionBlock, cache.shortest()) : 1;
     const int queries = row.kernel == "prefill" ? newTokens : block;
     return {{[] {}, [=, &cache](int layer, CacheObserver& observer) { cache.attend(queries, block, observer, layer); }},
-            [=, &cache] { return cache.relativeError(queries, block); }};
+            [=, &cache](const Launcher& launch) { return cache.checkAttention(queries, block, launch); }};
 }
 
 // Adds the row, or says why not.
-void measureRow(ColdTimer& timer, BenchCache& cache, int lane, BenchRow row, BenchResults& results) {
+void measureRow(Backend& backend, ColdTimer& timer, BenchCache& cache, int lane, BenchRow row, BenchResults& results) {
     cache.scratch().release();
     const CheckedCall checked = callFor(cache, row);
-    const bool measured = timer.measure(checked.call, lane, row);
+    bool measured = timer.measure(checked.call, lane, row);
     row.scratchBytes = cache.scratch().heldBytes();
-    row.relativeError = checked.check();
+    row.relativeError = checked.check([&](const std::function<void()>& work) {
+        if (!measured || !row.graph) return work();
+        measured = static_cast<bool>(runAsGraph(backend, work));
+    });
     if (measured) return results.rows.push_back(std::move(row));
     results.note(fmt::format("No graph can hold the {} of {}, which waits for the host.", row.kernel, row.format));
 }
@@ -79,8 +65,8 @@ void measureRow(ColdTimer& timer, BenchCache& cache, int lane, BenchRow row, Ben
 }  // namespace
 
 BenchResults benchLayer(const BenchRequest& request, std::span<const Format> formats, Job& job) {
-    std::vector<LayerDescription> layers = layersToBench(request, job);
-    for (LayerDescription& each : layers) each.window = request.window > 0 ? request.window : each.window;
+    ModelDescription model = describeShapeOrModel(request.heads, layersOfAShape, request.model, job);
+    for (LayerDescription& each : model.layers) each.window = request.window > 0 ? request.window : each.window;
     const int largestBatch = std::ranges::max(request.batches);
     const int largestContext = std::ranges::max(request.contexts);
     const int rows = std::min(largestBatch * largestContext, std::max(mostNewTokens, largestBatch * diffusionBlock));
@@ -88,7 +74,7 @@ BenchResults benchLayer(const BenchRequest& request, std::span<const Format> for
     const Device device = openDevice(request.device);
     Backend& backend = *device.backend;
     const auto planFor = [&](const Format& format, int batch, int ctx) {
-        return planCache(layersToTime(shapeCache(format, layers, device.compute, request.device.pageTokens, ctx)),
+        return planCache(layersToTime(shapeCache(format, model.layers, model.type, request.device.pageTokens, ctx)),
                          {batch, ctx, ctx, rows});
     };
     double poolBytes = 0;
@@ -117,21 +103,16 @@ BenchResults benchLayer(const BenchRequest& request, std::span<const Format> for
         static_cast<double>(request.batches.size() * request.contexts.size() * formats.size() * request.kernels.size());
     double done = 0;
     job.beginActivity("Timing kernels");
-    for (const int batch : request.batches) {
-        for (const int ctx : request.contexts) {
-            for (int lane = 0; lane < std::ssize(formats); ++lane) {
-                BenchCache cache(backend, planFor(formats[lane], batch, ctx), activations, request.ragged);
-                for (const std::string& kernel : request.kernels) {
-                    job.advance(done++ / total);
-                    BenchRow row{
-                        kernel, formats[lane].name, {layer.queryHeads, layer.kvHeads, layer.headDim}, batch, ctx};
-                    measureRow(timer, cache, lane, row, results);
-                    row.graph = true;
-                    if (graphs) measureRow(timer, cache, lane, row, results);
-                }
-            }
+    sweep(request, formats.size(), results, [&](int batch, int ctx, int lane) {
+        BenchCache cache(backend, planFor(formats[lane], batch, ctx), activations, request.ragged);
+        for (const std::string& kernel : request.kernels) {
+            job.advance(done++ / total);
+            BenchRow row{kernel, formats[lane].name, {layer.queryHeads, layer.kvHeads, layer.headDim}, batch, ctx};
+            measureRow(backend, timer, cache, lane, row, results);
+            row.graph = true;
+            if (graphs) measureRow(backend, timer, cache, lane, row, results);
         }
-    }
+    });
     return results;
 }
 

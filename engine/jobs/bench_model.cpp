@@ -138,7 +138,9 @@ public:
         for (int attempt = 0; inGraph && !row.graph && !m_cutShort && attempt < graphAttempts; ++attempt) {
             const std::function<void()> graph = runAsGraph(m_backend, [this] { step(); });
             row.graph = static_cast<bool>(graph);
-            if (graph) wall = timeWall(m_backend, graph, graphLaunches);
+            if (!graph) continue;
+            spoilRows(m_backend, m_logits);
+            wall = timeWall(m_backend, graph, graphLaunches);
         }
         row.wallMicroseconds = wall.median();
         row.wallSpread = wall.spread();
@@ -173,12 +175,12 @@ private:
     bool m_cutShort = false;
 };
 
-PassPlan planFor(const ModelSetup& setup, const Format& format, int pageTokens, int batch, int ctx) {
+PassPlan planFor(const ModelSetup& setup, const Format& format, int batch, int ctx) {
     const ModelDescription& model = setup.description();
     const Scalar compute = setup.device().compute;
     const CacheDemand demand{batch, ctx + spareTokens, std::min(ctx, promptTokens), std::max(batch, promptTokens)};
-    PassPlan plan = planPass(model, {shapeCache(format, model.layers, compute, pageTokens, demand.longestSequence)},
-                             demand, compute, setup.backend().info());
+    PassPlan plan =
+        planPass(model, {setup.shapeOf(format, demand.longestSequence)}, demand, compute, setup.backend().info());
     // The prompts go straight into the cache.
     plan.stepTokens = plan.logitPositions = batch;
     return plan;
@@ -195,8 +197,7 @@ BenchResults benchModel(const BenchRequest& request, const std::vector<Format>& 
     const int largestContext = std::ranges::max(request.contexts);
     std::vector<PassPlan> largest;
     largest.reserve(formats.size());
-    for (const Format& format : formats)
-        largest.push_back(planFor(setup, format, request.device.pageTokens, largestBatch, largestContext));
+    for (const Format& format : formats) largest.push_back(planFor(setup, format, largestBatch, largestContext));
     const auto bytesOfPlan = [&](const PassPlan& plan) {
         return cacheBytesOf(plan) + workingBytesOf(plan, description);
     };
@@ -213,33 +214,28 @@ BenchResults benchModel(const BenchRequest& request, const std::vector<Format>& 
     const auto total = static_cast<double>(request.batches.size() * request.contexts.size() * formats.size());
     const auto heartbeat = [&] { job.advance(static_cast<double>(results.rows.size()) / total); };
     job.beginActivity("Decoding");
-    for (const int batch : request.batches) {
-        for (const int ctx : request.contexts) {
-            for (int lane = 0; lane < std::ssize(formats); ++lane) {
-                const PassPlan plan = planFor(setup, formats[lane], request.device.pageTokens, batch, ctx);
-                const bool varies = launchesVary(plan.lanes.front().shape);
-                BenchRow row{std::string(wholeModel),
-                             formats[lane].name,
-                             {widest.queryHeads, widest.kvHeads, widest.headDim},
-                             batch,
-                             ctx};
-                DecodingBatch decoding(backend, model, plan);
-                row.relativeError = decoding.fill(seededLengths(batch, ctx, request.ragged), heartbeat);
-                decoding.measureKernels(sections, lane, row);
-                decoding.measureWall(graphs && !varies, row);
-                if (varies) {
-                    results.note(
-                        fmt::format("{} quantizes only in some steps, so it has no graph, and its median step "
-                                    "leaves that work out.",
-                                    row.format));
-                } else if (graphs && !row.graph) {
-                    results.note(
-                        fmt::format("{} has no graph where its step waits for the host or allocates.", row.format));
-                }
-                results.rows.push_back(std::move(row));
-            }
+    sweep(request, formats.size(), results, [&](int batch, int ctx, int lane) {
+        const PassPlan plan = planFor(setup, formats[lane], batch, ctx);
+        const bool varies = launchesVary(plan.lanes.front().shape);
+        BenchRow row{std::string(wholeModel),
+                     formats[lane].name,
+                     {widest.queryHeads, widest.kvHeads, widest.headDim},
+                     batch,
+                     ctx};
+        DecodingBatch decoding(backend, model, plan);
+        row.relativeError = decoding.fill(seededLengths(batch, ctx, request.ragged), heartbeat);
+        decoding.measureKernels(sections, lane, row);
+        decoding.measureWall(graphs && !varies, row);
+        if (varies) {
+            results.note(
+                fmt::format("{} quantizes only in some steps, so it has no graph, and its median step "
+                            "leaves that work out.",
+                            row.format));
+        } else if (graphs && !row.graph) {
+            results.note(fmt::format("{} has no graph where its step waits for the host or allocates.", row.format));
         }
-    }
+        results.rows.push_back(std::move(row));
+    });
     return results;
 }
 

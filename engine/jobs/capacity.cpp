@@ -11,18 +11,6 @@
 namespace kvscope {
 namespace {
 
-ModelDescription describe(const CapacityRequest& request, Job& job) {
-    if (request.heads.empty()) {
-        return readModelDescription(ModelSource(request.model, job.downloadProgress()).fetch(ModelPart::Config));
-    }
-    if (request.heads.size() != 3 || request.heads[0] % request.heads[1] != 0) {
-        throw InputError("--heads takes Q,KV,DIM, as in 32,8,128, and the KV heads must divide the query heads.");
-    }
-    ModelDescription shape;
-    shape.layers.assign(request.layers, {request.heads[0], request.heads[1], request.heads[2]});
-    return shape;
-}
-
 LayerDescription shareOfOneRank(LayerDescription layer, int ranks) {
     if (layer.queryHeads % ranks != 0 || (layer.kvHeads % ranks != 0 && ranks % layer.kvHeads != 0)) {
         throw InputError(
@@ -35,21 +23,6 @@ LayerDescription shareOfOneRank(LayerDescription layer, int ranks) {
     return layer;
 }
 
-// Matrices are split among the ranks. Norms, the biases after a sum over ranks, and shared KV heads are copied.
-int64_t weightBytesOfOneRank(const ModelDescription& model, std::span<const LayerDescription> ownLayers, int ranks) {
-    const int64_t hidden = model.hiddenSize;
-    const int64_t inner = divideUp(model.intermediateSize, ranks);
-    int64_t values = hidden * divideUp(model.vocabularySize, ranks) * (model.tiedEmbeddings ? 1 : 2) + hidden;
-    for (const LayerDescription& layer : ownLayers) {
-        const int64_t queries = int64_t{layer.queryHeads} * layer.headDim;
-        const int64_t projected = queries + int64_t{sideCount} * layer.kvHeads * layer.headDim;
-        values += hidden * (projected + queries + 3 * inner + 2);
-        values += (model.qkvBias ? projected : 0) + (model.outputBias ? hidden : 0);
-        values += (model.mlpBias ? 2 * inner + hidden : 0) + (model.headNorms ? 2 * layer.headDim : 0);
-    }
-    return values * bytesOf(model.type);
-}
-
 // The largest number up to `most` that fits, or 0.
 int largestThat(int most, const std::function<bool(int)>& fits) {
     const auto numbers = std::views::iota(0, most);
@@ -57,9 +30,14 @@ int largestThat(int most, const std::function<bool(int)>& fits) {
     return static_cast<int>(end - numbers.begin());
 }
 
-// Each step brings one token of every sequence. A prompt's passing tokens count as activations do: not at all.
-CachePlan planToDecode(CacheShape shape, int sequences, int length) {
-    return planCache(std::move(shape), {.sequences = sequences, .longestSequence = length, .stepTokens = sequences});
+// Tokens that only pass through raw pages during a call count as activations do: not at all.
+CachePlan planToHold(CacheShape shape, int sequences, int length) {
+    return planCache(std::move(shape), {.sequences = sequences, .longestSequence = length});
+}
+
+// Engines keep the few scales that a whole layer shares beside its weights, so those cost no page.
+size_t bytesOfPages(const CachePlan& plan) {
+    return plan.bytes() - plan.shape.sharedScaleBytes();
 }
 
 FormatCapacity fill(const Format& format, const CapacityRequest& request, const Capacity& gpu, Scalar modelType) {
@@ -76,17 +54,17 @@ FormatCapacity fill(const Format& format, const CapacityRequest& request, const 
     }
     const int sequences =
         largestThat(static_cast<int>(budget / pageBytes) / divideUp(request.ctx, pageTokens),
-                    [&](int count) { return planToDecode(shape, count, request.ctx).bytes() <= budget; });
+                    [&](int count) { return bytesOfPages(planToHold(shape, count, request.ctx)) <= budget; });
     // Where no whole sequence fits, the answer is the longest that does.
-    const auto fitsAlone = [&](int length) { return planToDecode(shapeFor(length), 1, length).bytes() <= budget; };
+    const auto fitsAlone = [&](int length) { return bytesOfPages(planToHold(shapeFor(length), 1, length)) <= budget; };
     const int length = sequences > 0 ? request.ctx : largestThat(request.ctx, fitsAlone);
-    CachePlan plan = planToDecode(shapeFor(length), std::max(sequences, 1), length);
+    CachePlan plan = planToHold(shapeFor(length), std::max(sequences, 1), length);
     int64_t tokens = int64_t{plan.demand.sequences} * length;
 
     // What is left becomes pages, if those let sequences grow without needing anything else.
-    const bool rawGrows = planToDecode(shape, 1, largestCtx).rawPages > planToDecode(shape, 1, length).rawPages;
+    const bool rawGrows = planToHold(shape, 1, largestCtx).rawPages > planToHold(shape, 1, length).rawPages;
     if (length > 0 && !shape.paging.unpaged && !rawGrows) {
-        plan.codePages += static_cast<int>((budget - plan.bytes()) / pageBytes);
+        plan.codePages += static_cast<int>((budget - bytesOfPages(plan)) / pageBytes);
         tokens = int64_t{plan.codePages} * pageTokens;
     }
     PoolUse use = useOfTokens(plan.shape.codeLayouts(), int64_t{plan.codePages} * plan.shape.paging.pageTokens);
@@ -98,15 +76,9 @@ FormatCapacity fill(const Format& format, const CapacityRequest& request, const 
 
 }  // namespace
 
-std::vector<std::string> CapacityRequest::defaultCapacityFormats() {
-    std::vector<std::string> names = defaultFormats();
-    names.insert(names.begin(), "bf16");
-    return names;
-}
-
 Capacity capacity(const CapacityRequest& request, Job& job) {
     const std::vector<Format> formats = parseFormats(request.formats);
-    const ModelDescription model = describe(request, job);
+    const ModelDescription model = describeShapeOrModel(request.heads, request.layers, request.model, job);
     Capacity gpu;
     for (const LayerDescription& layer : model.layers) {
         gpu.layers.push_back(shareOfOneRank(layer, request.ranks));
@@ -115,7 +87,7 @@ Capacity capacity(const CapacityRequest& request, Job& job) {
     if (request.weightBytes) {
         gpu.weightBytes = (*request.weightBytes + request.ranks - 1) / request.ranks;
     } else if (request.heads.empty()) {
-        gpu.weightBytes = weightBytesOfOneRank(model, gpu.layers, request.ranks);
+        gpu.weightBytes = parameterCount(model, gpu.layers, request.ranks) * bytesOf(model.type);
     }
     const double usable = static_cast<double>(request.memoryBytes) * request.utilization;
     gpu.budgetBytes = static_cast<int64_t>(usable) - gpu.weightBytes;

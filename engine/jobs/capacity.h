@@ -18,9 +18,7 @@ struct CapacityRequest {
     int ranks = 1;
     int ctx = 4096;
     int pageTokens = defaultPageTokens;
-    std::vector<std::string> formats = defaultCapacityFormats();
-
-    static std::vector<std::string> defaultCapacityFormats();
+    std::vector<std::string> formats = bf16AndDefaultFormats();
 };
 
 struct FormatCapacity {

@@ -1,5 +1,7 @@
 #include "engine/jobs/compare.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "engine/jobs/corpus.h"
@@ -7,7 +9,6 @@
 #include "engine/jobs/window_runner.h"
 #include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
-#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -54,11 +55,17 @@ LaneInfo describeLane(const std::string& name, const CacheShape& shape, int ctx)
     }
     lane.bitsPerValue /= values;
     lane.sides = {overLayers(lane.layers, Keys), overLayers(lane.layers, Values)};
-    if (const auto preset = std::ranges::find(presets(), lowerCase(name), &Preset::name); preset != presets().end()) {
+    if (const Preset* preset = presetOf(name)) {
         lane.about = preset->about;
         lane.flag = preset->flag;
     }
     return lane;
+}
+
+bool outgrowsItsEngine(const Format& format, const CacheShape& shape, const ModelDescription& model, int ctx) {
+    const CacheShape own = shapeCache(format, model.layers, model.type, shape.paging.pageTokens, ctx);
+    const CacheDemand held{.longestSequence = ctx};
+    return planCache(shape, held).bytes() > planCache(own, held).bytes();
 }
 
 RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus,
@@ -88,6 +95,16 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     if (quantizes(plan.lanes.front().shape)) {
         start.notes.emplace_back(
             "The reference is itself quantized, so KL is not the loss against the unquantized model.");
+    }
+    std::vector<std::string> widened;
+    for (size_t lane = 0; lane < plan.lanes.size(); ++lane) {
+        const Format& format = setup.formats()[lane];
+        if (outgrowsItsEngine(format, plan.lanes[lane].shape, model, ctx)) widened.push_back(format.name);
+    }
+    if (!widened.empty()) {
+        start.notes.push_back(fmt::format(
+            "An all-f32 run makes the model's type f32 too, so these take more memory than in their engines: {}.",
+            fmt::join(widened, ", ")));
     }
     if (ctx > model.trainedPositions) {
         start.notes.push_back(

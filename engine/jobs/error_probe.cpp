@@ -68,6 +68,7 @@ ErrorProbe::ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass)
     for (const std::vector<size_t>& indices : plans.indices) {
         std::vector<KvCache*>& caches = m_cacheOf.emplace_back();
         for (const size_t index : indices) caches.push_back(&m_caches[index]);
+        m_queryScales.emplace_back(indices.size());
     }
 }
 
@@ -96,7 +97,13 @@ void ErrorProbe::beginWindow(int window) {
     }
 }
 
-void ErrorProbe::keepSampledQueries(int layer, Rows queries, int firstPosition) {
+void ErrorProbe::seeQueries(int layer, Rows queries, int firstPosition) {
+    // A format that takes a scale from its first call gets all of that in the first step.
+    for (size_t lane = 0; firstPosition == 0 && lane < m_cacheOf.size(); ++lane) {
+        const KvCache& cache = *m_cacheOf[lane][layer];
+        const int call = std::min(queries.count, firstCallTokens(cache.plan().shape, firstScored(m_ctx)));
+        m_queryScales[lane][layer] = cache.store(0).scales().fitTo(queries.slice(0, call));
+    }
     const Rows kept = m_sampledQueries[layer].view(static_cast<int>(m_samples.size()), queries.width);
     for (int index = 0; index < kept.count; ++index) {
         const int row = m_samples[index] - firstPosition;
@@ -120,6 +127,7 @@ void ErrorProbe::measure(int layer, Sequence sequence, ErrorSums* sums) {
     const Rows readBack = m_readBack.view(m_ctx, kvWidth);
     for (int lane = 1; lane < std::ssize(m_cacheOf); ++lane) {
         KvCache& cache = *m_cacheOf[lane][layer];
+        step.queryScales = m_queryScales[lane][layer];
         const Sequence replayed = replay(cache, m_model.cacheScales().subspan(layer, 1), step);
         const auto sumsOf = [&](int kind) {
             return sums + static_cast<ptrdiff_t>(lane * errorKinds + kind) * shape.kvHeads;

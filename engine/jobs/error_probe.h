@@ -17,7 +17,8 @@ public:
     static int samplesFor(int ctx);
 
     void beginWindow(int window);
-    void keepSampledQueries(int layer, Rows queries, int firstPosition);
+    // Of a step's queries, keeps the sampled ones, and the scales that formats take from the first call's.
+    void seeQueries(int layer, Rows queries, int firstPosition);
     // Adds to `sums`, which are [lane][kind][head].
     void measure(int layer, Sequence sequence, ErrorSums* sums);
 
@@ -31,7 +32,8 @@ private:
     std::vector<int32_t> m_samples;            // positions, rising
     std::vector<DeviceRows> m_sampledQueries;  // by layer
     std::deque<KvCache> m_caches;
-    std::vector<std::vector<KvCache*>> m_cacheOf;  // [lane][layer]; the reference's is unquantized
+    std::vector<std::vector<KvCache*>> m_cacheOf;                // [lane][layer]; the reference's is unquantized
+    std::vector<std::vector<std::vector<float>>> m_queryScales;  // [lane][layer]
     DeviceRows m_originals;
     DeviceRows m_readBack;
     DeviceRows m_expected;

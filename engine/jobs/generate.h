@@ -37,7 +37,7 @@ struct Reply {
     int turn = 0;          // 0 answers the prompt itself
     int promptTokens = 0;  // the whole conversation before it
     int reusedTokens = 0;  // those that came from the prefix cache
-    int codedTokens = 0;   // those of its sequence that the format had quantized at the end
+    int codedTokens = 0;   // those of its sequence that had passed through codes by the end
     Ending ending = Ending::NotRun;
     std::string refusal;                 // with Ending::PoolFull
     std::vector<int32_t> tokens;         // with the end token, if one came

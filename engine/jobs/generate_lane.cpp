@@ -94,7 +94,7 @@ void GenerateLane::cutShort(Request& request, Ending ending, std::string refusal
 }
 
 void GenerateLane::close(Request& request) {
-    request.reply->codedTokens = m_cache.codedTokens(request.sequences.front());
+    request.reply->codedTokens = m_cache.quantizedTokens(request.sequences.front());
     for (const Sequence sequence : request.sequences) m_cache.release(sequence);
     request.sequences.clear();
 }

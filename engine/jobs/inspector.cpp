@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/jobs/corpus.h"
+
 namespace kvscope {
 namespace {
 
@@ -30,6 +32,20 @@ SideStats statsOf(const CodeTally& tally, const ErrorSums& error, int scaleBins)
             .error = error};
 }
 
+// The calls of a window up to its last scored token.
+std::vector<Piece> scoredCalls(const CacheShape& shape, int ctx) {
+    const Feed feed = windowFeed(0, firstScored(ctx) + scoredCount(ctx), ctx);
+    return cutIntoCalls({0, feed.tokens}, 0, feed.promptEnd, feed.reusesPrompt, shape.paging.promptChunk);
+}
+
+// Where groups span tokens, a stored row mixes sinks with other tokens.
+int rowsOfOnlySinks(const CacheLayer& layer, Side side) {
+    const Grouping grouping = layer.format.sides[side].grouping;
+    if (grouping == Grouping::Strided) return 0;
+    const int unit = grouping == Grouping::Tokens ? layer.codes.sides[side].quantizer.groupSize : 1;
+    return layer.format.sinks / unit * unit;
+}
+
 }  // namespace
 
 Inspector::Inspector(Backend& backend, const Model& model, ForwardPass& pass)
@@ -46,6 +62,16 @@ Inspector::Inspector(Backend& backend, const Model& model, ForwardPass& pass)
                             .errors = {backend, m_plan.lanes.size() * heads * errorKinds}});
         reset(static_cast<int>(m_layers.size()) - 1);
     }
+    for (const CachePlan& lane : m_plan.lanes) {
+        const std::vector<Piece> calls = scoredCalls(lane.shape, m_ctx);
+        for (size_t index = 0; index < m_layers.size(); ++index) {
+            const CacheLayer& layer = lane.shape.layers[index];
+            const auto isRead = [&](Side side) {
+                return readsQuantized(calls, layer.format, side, layer.shape.window);
+            };
+            m_layers[index].isRead.push_back({isRead(Keys), isRead(Values)});
+        }
+    }
 }
 
 double Inspector::bytesFor(const PassPlan& plan, const ModelDescription& model) {
@@ -58,7 +84,18 @@ double Inspector::bytesFor(const PassPlan& plan, const ModelDescription& model) 
 
 void Inspector::tallyStored(int lane, int layer, const CacheView& cache, const TokenRows& originals,
                             int firstPosition) {
-    m_backend.tallyCodes(cache, originals, {firstPosition, positionsPerBinFor(m_ctx)},
+    // Two sides come together only if both are grouped by channels.
+    const int sinks =
+        rowsOfOnlySinks(m_plan.lanes[lane].shape.layers[layer], originals.sides[Keys].count > 0 ? Keys : Values);
+    const int skipped = std::clamp(sinks - firstPosition, 0, originals.count());
+    TokenRows read{{}, originals.slots + skipped};
+    for (const Side side : {Keys, Values}) {
+        const Rows& rows = originals.sides[side];
+        if (m_layers[layer].isRead[lane][side] && rows.count > skipped)
+            read.sides[side] = rows.slice(skipped, rows.count - skipped);
+    }
+    if (read.count() == 0) return;
+    m_backend.tallyCodes(cache, read, {firstPosition + skipped, positionsPerBinFor(m_ctx)},
                          m_layers[layer].codes.data() + static_cast<ptrdiff_t>(lane) * cache.layout.heads * sideCount);
 }
 
@@ -68,7 +105,7 @@ void Inspector::observe(int layer, Sequence sequence, const LayerStep& reference
     const int firstPosition = length - reference.queries.count;
     m_backend.tallyValues({{reference.sides[Keys], reference.sides[Values]}}, m_model.layers[layer].kvHeads,
                           {firstPosition, positionsPerBinFor(m_ctx)}, tallies.values.data());
-    m_probe.keepSampledQueries(layer, reference.queries, firstPosition);
+    m_probe.seeQueries(layer, reference.queries, firstPosition);
     if (length == m_ctx) m_probe.measure(layer, sequence, tallies.errors.data());
     tallies.hasNews = true;
 }

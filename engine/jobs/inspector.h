@@ -16,6 +16,7 @@ public:
     static int positionsPerBinFor(int ctx) { return divideUp(ctx, positionBins); }
 
     void beginWindow(int window) { m_probe.beginWindow(window); }
+    // Passes over codes that change no score: those of sinks, and those of a side whose codes no scored token sees.
     void tallyStored(int lane, int layer, const CacheView& cache, const TokenRows& originals, int firstPosition);
     // Takes the reference's rows of each step, and measures the errors once the window is whole.
     void observe(int layer, Sequence sequence, const LayerStep& reference);
@@ -24,9 +25,10 @@ public:
 
 private:
     struct LayerTallies {
-        DeviceArray<ValueTally> values;  // [head][side]
-        DeviceArray<CodeTally> codes;    // [lane][head][side]
-        DeviceArray<ErrorSums> errors;   // [lane][K, V, attention][head]
+        DeviceArray<ValueTally> values;                     // [head][side]
+        DeviceArray<CodeTally> codes;                       // [lane][head][side]
+        DeviceArray<ErrorSums> errors;                      // [lane][K, V, attention][head]
+        std::vector<std::array<bool, sideCount>> isRead{};  // by lane
         bool hasNews = false;
     };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -21,20 +22,51 @@ std::vector<Format> parseLanes(const std::string& reference, const std::vector<s
     return formats;
 }
 
+ModelDescription describeShapeOrModel(const std::vector<int>& heads, int layers, const std::string& model, Job& job) {
+    if (heads.empty()) return readModelDescription(ModelSource(model, job.downloadProgress()).fetch(ModelPart::Config));
+    if (heads.size() != 3 || heads[0] % heads[1] != 0 || heads[0] > mostHeads) {
+        throw InputError(
+            "--heads takes Q,KV,DIM, such as 32,8,128: at most {} query heads, a number of KV heads that divides them, "
+            "and the head size.",
+            mostHeads);
+    }
+    ModelDescription shape;
+    shape.layers.assign(layers, {heads[0], heads[1], heads[2]});
+    return shape;
+}
+
+// Matrices are split among the ranks. Norms, the biases after a sum over ranks, and shared KV heads are copied.
+int64_t parameterCount(const ModelDescription& model, std::span<const LayerDescription> ownLayers, int ranks) {
+    const int64_t hidden = model.hiddenSize;
+    const int64_t inner = divideUp(model.intermediateSize, ranks);
+    int64_t values = hidden * divideUp(model.vocabularySize, ranks) * (model.tiedEmbeddings ? 1 : 2) + hidden;
+    for (const LayerDescription& layer : ownLayers) {
+        const int64_t queries = int64_t{layer.queryHeads} * layer.headDim;
+        const int64_t projected = queries + int64_t{sideCount} * layer.kvHeads * layer.headDim;
+        values += hidden * (projected + queries + 3 * inner + 2);
+        values += (model.qkvBias ? projected : 0) + (model.outputBias ? hidden : 0);
+        values += (model.mlpBias ? 2 * inner + hidden : 0) + (model.headNorms ? 2 * layer.headDim : 0);
+    }
+    return values;
+}
+
 ModelSetup::ModelSetup(Job& job, const std::string& model, std::vector<Format> formats, const DeviceRequest& device)
     : m_job(job),
       m_formats(std::move(formats)),
       m_source(model, job.downloadProgress()),
       m_description(readModelDescription(m_source.fetch(ModelPart::Config))),
+      m_modelType(isExact(device.compute, m_formats.front().name) ? Scalar::F32 : m_description.type),
       m_pageTokens(device.pageTokens),
       m_device(openDevice(device)) {}
 
+CacheShape ModelSetup::shapeOf(const Format& format, int longestSequence) const {
+    return shapeCache(format, m_description.layers, m_modelType, m_pageTokens, longestSequence);
+}
+
 PassPlan ModelSetup::plan(const CacheDemand& demand) const {
     std::vector<CacheShape> lanes;
-    for (const Format& format : m_formats) {
-        lanes.push_back(
-            shapeCache(format, m_description.layers, m_device.compute, m_pageTokens, demand.longestSequence));
-    }
+    lanes.reserve(m_formats.size());
+    for (const Format& format : m_formats) lanes.push_back(shapeOf(format, demand.longestSequence));
     return planPass(m_description, std::move(lanes), demand, m_device.compute, backend().info());
 }
 
@@ -48,15 +80,22 @@ void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, st
         throw InputError("{} tokens of context are more than the limit of {}. {}", plan.longestSequence(), largestCtx,
                          m_memoryAdvice);
     }
+    // Only the files tell their type for sure, so until they are here the narrowest counts.
+    requireRoomWithWeights(
+        static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16)));
+}
+
+void ModelSetup::requireRoomWithWeights(double weightBytes) const {
+    if (!backend().info().copiesWeights) return;
+    std::vector<MemoryNeed> needs = m_needs;
+    needs.push_back({"the weights", weightBytes});
+    requireMemory(backend(), std::move(needs), m_memoryAdvice + " Or use --device cpu.");
 }
 
 Model ModelSetup::loadModel() {
     Checkpoint checkpoint = openCheckpoint(m_source.fetch(ModelPart::Weights), m_description);
     if (!checkpoint.warning.empty()) m_device.notes.push_back(checkpoint.warning);
-    if (backend().info().copiesWeights) {
-        m_needs.push_back({"the weights", static_cast<double>(weightBytesOf(checkpoint))});
-        requireMemory(backend(), m_needs, m_memoryAdvice + " Or use --device cpu.");
-    }
+    requireRoomWithWeights(static_cast<double>(weightBytesOf(checkpoint)));
     m_job.beginActivity("Loading the model");
     return {backend(), std::move(checkpoint), [&](double fraction) { m_job.advance(fraction); }};
 }

@@ -11,6 +11,13 @@ namespace kvscope {
 std::vector<Format> parseFormats(const std::vector<std::string>& names);
 std::vector<Format> parseLanes(const std::string& reference, const std::vector<std::string>& others);
 
+// A 16-bit model of so many layers with these query heads, KV heads and head size; without `heads`, the named model's
+// config. Throws InputError.
+ModelDescription describeShapeOrModel(const std::vector<int>& heads, int layers, const std::string& model, Job& job);
+
+// The weights of one of `ranks` GPUs, which holds `ownLayers`, counted from the config.
+int64_t parameterCount(const ModelDescription& model, std::span<const LayerDescription> ownLayers, int ranks = 1);
+
 // What every job with a model starts with. Each step checks all it can, so that bad input is refused before the
 // weights download or load.
 class ModelSetup {
@@ -23,6 +30,9 @@ public:
     Backend& backend() const { return *m_device.backend; }
     std::filesystem::path tokenizerFile() { return m_source.fetch(ModelPart::Tokenizer) / "tokenizer.json"; }
 
+    // What formats take for the model's type: the checkpoint's, unless the run is asked to keep everything in f32.
+    Scalar modelType() const { return m_modelType; }
+    CacheShape shapeOf(const Format& format, int longestSequence) const;
     PassPlan plan(const CacheDemand& demand) const;
     // `statisticsBytes` is what the job needs besides the pass.
     void requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice);
@@ -33,10 +43,13 @@ public:
     void requireKnown(std::span<const int32_t> tokens, std::string_view source) const;
 
 private:
+    void requireRoomWithWeights(double weightBytes) const;
+
     Job& m_job;
     std::vector<Format> m_formats;
     ModelSource m_source;
     ModelDescription m_description;
+    Scalar m_modelType;
     int m_pageTokens;
     Device m_device;
     std::vector<MemoryNeed> m_needs;

@@ -64,7 +64,9 @@ struct BenchResults {
     std::vector<BenchRow> rows;  // of a model, the first is the reference's
     bool ragged = false;
     int window = 0;
+    std::string cutShortBy{};  // the message of a stop or a failure
 
+    bool partial() const { return !cutShortBy.empty(); }
     // Unless it is there already.
     void note(const std::string& text);
     BenchConditions conditions() const;

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/support/page_limit.h"
+
 namespace kvscope {
 
 constexpr std::string_view defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -14,12 +16,18 @@ constexpr int defaultTextTokens = 4096;
 
 constexpr int smallestCtx = 4;
 constexpr int largestCtx = 1 << 24;
-constexpr int largestPageTokens = 4096;
 constexpr int mostFormats = 128;
 constexpr int mostThreads = 1024;
 
 inline std::vector<std::string> defaultFormats() {
     return {"fp8_e4m3", "int8_per_token_head", "q8_0", "q5_0", "q4_0"};
+}
+
+// For a command that has no reference.
+inline std::vector<std::string> bf16AndDefaultFormats() {
+    std::vector<std::string> names = defaultFormats();
+    names.insert(names.begin(), "bf16");
+    return names;
 }
 
 struct DeviceRequest {

@@ -35,8 +35,12 @@ std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     return fmt::format("{}", fmt::join(traits, "; "));
 }
 
+bool isExact(std::string_view compute, std::string_view reference) {
+    return compute == "f32" && lowerCase(reference) == "fp32";
+}
+
 bool isExact(const RunStart& start) {
-    return start.compute == "f32" && lowerCase(start.lanes.front().name) == "fp32";
+    return isExact(start.compute, start.lanes.front().name);
 }
 
 std::string failedReferenceText(const std::string& reference) {

@@ -21,6 +21,7 @@ std::string faultText(const Fault& fault, const HeadStats& stats);
 std::string traitsText(const LaneInfo& lane, const RunStart& start);
 
 // Whether the run rounds as little as one can, so that advice to repeat it in f32 would be idle.
+bool isExact(std::string_view compute, std::string_view reference);
 bool isExact(const RunStart& start);
 
 // Why a run ends when its reference fails, and the way out.

@@ -59,11 +59,11 @@ Json rowOf(const BenchResults& results, const BenchRow& row) {
 }  // namespace
 
 std::string jsonReport(const BenchResults& results) {
-    Json report{{"schema", schemaVersion},         {"device", results.device},
-                {"timer", results.timer},          {"compute", results.compute},
-                {"page_size", results.pageTokens}, {"ragged", results.ragged},
-                {"window", results.window},        {"conditions", conditionsOf(results.conditions())},
-                {"notes", results.notes},          {"rows", Json::array()}};
+    Json report{
+        {"schema", schemaVersion},  {"partial", results.partial()}, {"device", results.device},
+        {"timer", results.timer},   {"compute", results.compute},   {"page_size", results.pageTokens},
+        {"ragged", results.ragged}, {"window", results.window},     {"conditions", conditionsOf(results.conditions())},
+        {"notes", results.notes},   {"rows", Json::array()}};
     for (const BenchRow& row : results.rows) report["rows"].push_back(rowOf(results, row));
     for (const BreakEven& even : breakEvensOf(results)) {
         report["break_even"].push_back({{"format", even.format},

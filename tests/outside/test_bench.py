@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import pytest
+
 from small_models import SHAPE, random_windows, save_model
 
 KERNELS = ["decode", "block", "prefill", "store", "gather"]
@@ -47,7 +48,7 @@ def phases_of(events):
     return {event["args"]["phase"] for event in events}
 
 
-@pytest.mark.parametrize("name", ["q4_1", "vllm:fp8", "int2+rule=minmax+group=32+k.grouping=tokens"])
+@pytest.mark.parametrize("name", ["q4_1", "vllm:fp8", "int2+rule=minmax+group=32+k.grouping=tokens", "vllm-mlx:4bit"])
 def test_every_kernel_is_checked(bench, device, name):
     report = bench([name], "--heads=4,2,64", "--batch=3", "--ctx=400", "--ragged", "--kernel", ",".join(KERNELS))
     assert [row["kernel"] for row in report["rows"]] == KERNELS
@@ -56,6 +57,7 @@ def test_every_kernel_is_checked(bench, device, name):
         assert row["relative_error"] < LIMIT
         assert row["relative_error"] > 0 or row["kernel"] in ("store", "gather")
         assert bool(row["parts"]) == (device == "cuda")
+    assert not report["partial"]
     assert set(report["conditions"]) == {"sm_clock_mhz", "memory_clock_mhz", "throttled_by", "dropped_records"}
 
 

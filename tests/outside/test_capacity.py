@@ -51,15 +51,14 @@ def test_each_rank_holds_its_share_and_a_copy_of_shared_kv_heads(capacity, tmp_p
     assert capacity("--model", folder, "--memory=1GB", "--tp=4")["weight_bytes"] == expected
 
 
-def test_a_token_costs_what_it_does_in_a_run(cli, capacity, tmp_path):
-    folder = save_model(tmp_path / "model", "llama")
-    formats = [f"--format={name}" for name in ("bf16", "q5_1", "int8_per_token_head+token_major", "q4_0+skip=0")]
-    tokens, run = tmp_path / "tokens.json", tmp_path / "run.json"
-    tokens.write_text(json.dumps(random_windows(1, 64).flatten().tolist()))
-    cli("compare", "--model", folder, "--tokens", tokens, "--ctx=64", "--json", run, *formats)
-    measured = [entry["memory"]["bytes_per_token"] for entry in json.loads(run.read_text())["formats"][1:]]
-    planned = capacity("--model", folder, "--memory=1GB", *formats)["formats"]
-    assert [entry["total_bytes"] / entry["tokens"] for entry in planned] == measured
+@pytest.mark.parametrize("compute", ["bf16", "f32"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_a_token_costs_what_it_does_in_a_run(lanes, capacity, tmp_path, dtype, compute):
+    folder = save_model(tmp_path / "model", "llama", dtype)
+    formats = ["q5_1", "int8_per_token_head+token_major", "q4_0+skip=0", "mlx:4bit+group=32"]
+    measured = lanes(folder, random_windows(1, 64), formats, "--compute", compute)
+    for entry in capacity("--model", folder, "--memory=1GB", *(f"--format={name}" for name in formats))["formats"]:
+        assert entry["total_bytes"] / entry["tokens"] == measured[entry["name"]]["memory"]["bytes_per_token"]
 
 
 @pytest.mark.parametrize("memory", ["2996MB", "2,996 MiB", "2996m", "2.92578125GB", "3141533696 bytes"])

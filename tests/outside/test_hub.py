@@ -96,14 +96,14 @@ def test_fills_a_cache_that_huggingface_hub_reads(run, server, models, cache, st
 def test_uses_a_cache_that_huggingface_hub_filled(run, server, files, cache, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    for name in files:
+    for name in files.keys() - {"generation_config.json"}:
         hf_hub_download(MODEL, name, cache_dir=cache, endpoint=server.url(), token=False)
     server.requests.clear()
     run(HF_HUB_OFFLINE=1)
     assert server.requests == []
     server.failure = 503, {}
     run()
-    assert [request.path for request in server.requests] == [f"/{MODEL}/resolve/main/tokenizer_config.json"]
+    assert [request.path for request in server.requests] == [f"/{MODEL}/resolve/main/generation_config.json"]
 
 
 @pytest.mark.parametrize(

@@ -224,6 +224,18 @@ def test_a_lane_that_overflows_is_counted_and_leaves_the_others_alone(lanes, tmp
             assert layer["heads"] == [approx(head) for head in usual["heads"]]
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_the_compute_type_does_not_change_a_format(lanes, tmp_path, device, dtype):
+    folder = save_model(tmp_path / "model", "llama", dtype, head_dim=64, max_position_embeddings=1024)
+    names = ["transformers:quanto4", "vllm:int4_per_token_head", "vllm-mlx:4bit", "kivi:4bit", "q4_0+sinks=4+skip=0"]
+    narrow, wide = (
+        lanes(folder, LONG_WINDOW, names, "--device", device, "--compute", each) for each in ("bf16", "f32")
+    )
+    for name in names:
+        assert narrow[name]["memory"]["held_bytes_per_token"] == wide[name]["memory"]["held_bytes_per_token"], name
+        assert narrow[name]["quality"]["kl_mean"] == approx(wide[name]["quality"]["kl_mean"], rel=0.2), name
+
+
 def test_values_of_zero_fail_only_the_presets_that_divide_by_them(lanes, presets, tmp_path, device):
     def silence_values(weights):
         for part in ("weight", "bias"):

@@ -56,10 +56,10 @@ def test_llama_cpp_rotates_only_what_64_divides(roundtrip, dim):
     assert_same_bits(roundtrip(name, keys, values), as_engine_holds(name, keys, values))
 
 
-@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize(("dim", "dtype"), [(64, torch.float32), (128, torch.bfloat16), (256, torch.float32)], ids=str)
 @pytest.mark.parametrize("name", CORRECTED_NORMS)
-def test_turboquant_matches_to_the_rounding_of_its_norm(roundtrip, name, dim):
-    keys, values = noise_with_outliers(dim, 1), awkward(dim, 2)[-256:]
+def test_turboquant_matches_to_the_rounding_of_its_norm(roundtrip, name, dim, dtype):
+    keys, values = noise_with_outliers(dim, 1).to(dtype), awkward(dim, 2)[-256:].to(dtype)
     keys[0] = 0
     found, expected = roundtrip(name, keys, values), as_engine_holds(name, keys, values)
     assert_same_bits(found[1:], expected[1:])

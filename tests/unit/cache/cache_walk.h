@@ -41,9 +41,12 @@ public:
                 for (DenseLayer& layer : m_dense) layer.trim(sequence, length);
             } else if (action < 89) {
                 evict(sequence);
-            } else if (action < 94) {
+            } else if (action < 92) {
                 m_cache.storeAsPrefix(sequence, m_rig);
                 for (DenseLayer& layer : m_dense) layer.storeAsPrefix(sequence);
+            } else if (action < 94) {
+                m_cache.fetchAsPrefix(sequence, m_rig);
+                for (DenseLayer& layer : m_dense) layer.fetchAsPrefix(sequence);
             } else if (action < 98) {
                 attendInBlocks();
             } else {
@@ -124,7 +127,9 @@ private:
             expectCalls(std::array{Call{feed.sequence, sliceOf(tokens, done, count), done < prompt}}, outputs);
             done += count;
             for (DenseLayer& layer : m_dense) {
-                if (feed.storesPrompt && done == prompt) layer.storeAsPrefix(feed.sequence);
+                if (!feed.reusesPrompt || done != prompt) continue;
+                layer.storeAsPrefix(feed.sequence);
+                layer.fetchAsPrefix(feed.sequence);
             }
         }
     }
@@ -230,9 +235,9 @@ private:
             }
         }
         const PoolUse use = m_cache.use();
-        const auto pool = static_cast<int64_t>(pageBytesOf(m_rig.shape().codeLayouts())) * m_cache.plan().codePages;
+        const auto pool = static_cast<int64_t>(m_cache.plan().bytes() - m_rig.shape().sharedScaleBytes());
         const auto held = static_cast<int64_t>(m_cache.bytesHeldBy(std::vector(m_open.begin(), m_open.end())));
-        QCOMPARE(pool - use.freeBytes + use.residualBytes, held);
+        QCOMPARE(pool - use.freeBytes, held);
     }
 
     CacheRig m_rig;

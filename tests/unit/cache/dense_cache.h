@@ -112,6 +112,16 @@ public:
         }
     }
 
+    void fetchAsPrefix(Sequence sequence) {
+        for (const Side side : {Keys, Values}) {
+            if (m_format.sides[side].timing.moment != Moment::PrefixStore) continue;
+            Stored& stored = sequences.at(sequence)[side];
+            stored.raw = asRead(side, stored);
+            for (Row& row : stored.raw) row = rounded(row);
+            stored.coded.clear();
+        }
+    }
+
     Table contents(Sequence sequence, Side side) const {
         const TokenList read = asRead(side, sequences.at(sequence)[side]);
         Table table(static_cast<int>(read.size()), m_shape.kvHeads * m_shape.headDim);

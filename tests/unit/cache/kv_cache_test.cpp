@@ -191,13 +191,25 @@ private Q_SLOTS:
                 prefixes.makingRoom([&] { rig.storeZeros(feeds); });
                 prefixes.store(sequence, prompt);
                 rig.cache.release(sequence);
-                const PoolUse use = rig.cache.use();
-                const size_t codePool = pageBytesOf(rig.shape().codeLayouts()) * rig.cache.plan().codePages;
-                QCOMPARE(codePool - use.freeBytes + use.residualBytes, prefixes.counts().bytes);
+                QCOMPARE(rig.cache.plan().bytes() - rig.cache.use().freeBytes, prefixes.counts().bytes);
                 QVERIFY(prefixes.counts().bytes <= budget);
             }
             QVERIFY(prefixes.counts().hits > 0 && prefixes.counts().evictions > 0);
         }
+    }
+
+    void dequantizesAPrefixThatItFetches() {
+        CacheRig rig(*m_backend,
+                     planCache(shapeOf("vllm-mlx:4bit+start=25+min_prefix=4", Scalar::Bf16, 64), {3, 64, 64, 64}));
+        PrefixCache prefixes(rig.cache, rig.cache.plan().bytes());
+        const std::vector<int32_t> prompt(49);
+        const Sequence first = rig.cache.open();
+        rig.storeZeros(std::array{Feed{first, 49, 49}});
+        prefixes.store(first, prompt);
+        const std::array fetched{prefixes.fetch(prompt)};
+        QCOMPARE(prefixes.counts().bytes, 4 * pageBytesOf(rig.shape().codeLayouts()));
+        QCOMPARE(rig.cache.bytesHeldBy(fetched), 3 * pageBytesOf(rig.shape().rawLayouts()));
+        QCOMPARE(rig.cache.quantizedTokens(fetched[0]), 48);
     }
 
     void sharesPagesOnAForkUnlessItIsUnpaged() {

@@ -130,6 +130,38 @@ private Q_SLOTS:
         QVERIFY(accepted > 500);
     }
 
+    void aTypedAxisOutranksItsPreset() {
+        QVERIFY(keysOf("vllm:int4_per_token_head+signs=0").hadamard.negated == Hadamard().negated);
+        QVERIFY(std::ranges::equal(keysOf("llama.cpp:iq4_nl+element=e2m1").quantizer.levels,
+                                   keysOf("e2m1").quantizer.levels));
+        QVERIFY(keysOf("llama.cpp:iq4_nl+element=lloyd4+rule=norm").normalLevels == keysOf("lloyd4").normalLevels);
+        QVERIFY(layerOf("llama.cpp:iq4_nl+element=table4") == layerOf("llama.cpp:iq4_nl"));
+    }
+
+    void anAcceptedAxisReadsBackAsTyped() {
+        for (const Axis& axis : axes()) {
+            // These show another name for some values.
+            if (!axis.value.get || axis.name == "element" || axis.name == "raw_q") continue;
+            for (const std::string_view choice : split(axis.value.help, '|')) {
+                const std::string value(std::isupper(choice.front()) != 0 ? "64" : choice);
+                for (const Preset& preset : presets()) {
+                    const std::string typed = fmt::format("{}+{}={}", preset.name, axis.name, value);
+                    if (!refusalOf([&] { parseFormat(typed); }).isEmpty()) continue;
+                    const std::vector<AxisReading> readings = readAxes(parseFormat(typed));
+                    const auto own = std::ranges::find(readings, &axis, &AxisReading::axis);
+                    const auto isTyped = [&](const std::string& shown) { return shown.starts_with(value); };
+                    QVERIFY2(own != readings.end() && std::ranges::any_of(own->values, isTyped), typed.c_str());
+                }
+            }
+        }
+    }
+
+    void knowsAPresetHoweverItIsSpelled() {
+        QCOMPARE(presetOf(" VLLM:int8_per_token_head @2026-05"), &findPreset("vllm:int8_per_token_head@2026-04"));
+        for (const char* typed : {"q4_0+sinks=4", "int4", "k=q8_0,v=q4_0", "q4_0@mine.json"})
+            QVERIFY2(presetOf(typed) == nullptr, typed);
+    }
+
     void addsAxesInAnyOrderAndSpelling() {
         LayerFormat expected = layerOf("q4_0");
         expected.sinks = 4;
@@ -228,6 +260,7 @@ private Q_SLOTS:
                  {"q4_0+rule=min-max", "nearest is minmax"},
                  {"q4_0+group=48", "16, 32, 64"},
                  {"q4_0+floor=1", "no effect"},
+                 {"q4_0+rotate+signs=f+seed=1", "would overwrite +signs=f"},
                  {"bf16+group=32", "8 bits or fewer"},
                  {"q4_0+v.centre", "for K"},
                  {"q4_0+k.sinks=4", "share"},

@@ -1,5 +1,6 @@
 #include <QTest>
 
+#include "engine/jobs/bench.h"
 #include "engine/jobs/bench_cache.h"
 #include "engine/jobs/bench_checks.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -51,6 +52,35 @@ private slots:
         QVERIFY(cache.relativeError(8, 8) > benchErrorLimit);
     }
 
+    // As a graph would that lacks its kernels, after calls that left the right results.
+    void noticesALaunchThatWritesNothing() {
+        const Launcher directly = [](const std::function<void()>& work) { work(); };
+        const Launcher never = [](const std::function<void()>&) {};
+        BenchCache cache(*m_backend, planFor("q4_0", 2, 200), m_activations);
+        QVERIFY(cache.checkAttention(8, 1, directly) < benchErrorLimit);
+        QVERIFY(std::isnan(cache.checkAttention(8, 1, never)));
+        cache.chooseGathered(40);
+        QCOMPARE(cache.checkGather(directly), 0);
+        QVERIFY(std::isnan(cache.checkGather(never)));
+        QCOMPARE(cache.checkStore(directly), 0);
+        QVERIFY(cache.checkStore(never) > benchErrorLimit);
+    }
+
+    void keepsTheRowsOfASweepThatEndsEarly() {
+        BenchRequest request;
+        request.contexts = {10, 20, 30};
+        BenchResults results;
+        const auto sweepUpTo = [&](int end) {
+            sweep(request, 1, results, [&](int /*batch*/, int ctx, int /*lane*/) {
+                if (ctx == end) throw Stopped();
+                results.rows.emplace_back();
+            });
+        };
+        QVERIFY_THROWS_EXCEPTION(Stopped, sweepUpTo(10));
+        sweepUpTo(30);
+        QVERIFY(results.partial() && results.rows.size() == 2);
+    }
+
     void noticesWrongCodesAndWrongRows() {
         constexpr int tokens = 40;
         Workspace workspace(*m_backend);
@@ -58,7 +88,7 @@ private slots:
         const CacheView& pages = cache.store(0).view(false);
         const auto rowsOf = [&](int which) {
             const LayerStep step = m_activations.tokens(which, tokens);
-            return TokenRows{{step.sides[Keys], step.sides[Values]}, workspace.consecutiveSlots(0, tokens)};
+            return TokenRows{{step.sides[Keys], step.sides[Values]}, workspace.consecutiveSlots(tokens)};
         };
         const TokenRows given = rowsOf(0);
         m_backend->store(pages, given);

@@ -62,6 +62,15 @@ private Q_SLOTS:
         QCOMPARE(gpu.formats[1].sequences, 428 * 256 / 4096);
     }
 
+    void chargesNoResidualToAFormatThatKeepsNone() {
+        const Capacity gpu = capacityOf(shaped(28, {28, 4, 128}, 2996 * mebibyte,
+                                               {"diffulex:fp8_e4m3+page=256", "vllm:fp8+page=256", "mlx:4bit",
+                                                "vllm:turboquant_4bit_nc", "transformers:fp8"}));
+        QCOMPARE(gpu.formats[0].plan.codePages, 428);
+        QCOMPARE(gpu.formats[1].plan.codePages, 428);
+        for (const FormatCapacity& format : gpu.formats) QCOMPARE(format.use.residualBytes, 0);
+    }
+
     void isWhatARealCacheAllocatesAndHolds_data() {
         QTest::addColumn<QString>("format");
         for (const Preset& preset : presets()) QTest::newRow(preset.name.c_str()) << preset.name.c_str();
@@ -78,23 +87,34 @@ private Q_SLOTS:
         const PoolUse& said = answer.use;
         const Device device = openDevice({.device = "cpu", .compute = "f32", .threads = 1});
         Workspace workspace(*device.backend);
-        KvCache cache(*device.backend, answer.plan, workspace, {});
+        // The token of a call under way is not the answer's concern.
+        CachePlan plan = answer.plan;
+        plan.rawPages += answer.sequences;
+        const auto passingBytes = static_cast<int64_t>(pageBytesOf(plan.shape.rawLayouts())) * answer.sequences;
+        KvCache cache(*device.backend, plan, workspace, {});
 
         QVERIFY(answer.sequences > 0);
         std::vector<Sequence> sequences(answer.sequences);
         for (Sequence& sequence : sequences) sequence = cache.open();
-        for (int token = 0; token < request.ctx; ++token) step(cache, sequences);
+        int64_t mostResidualBytes = 0;
+        for (int token = 0; token < request.ctx; ++token) {
+            step(cache, sequences);
+            mostResidualBytes = std::max(mostResidualBytes, cache.use().residualBytes);
+        }
+        // A window takes one more page if it starts late in one, which depends on the prompt.
+        QVERIFY(said.residualBytes >= mostResidualBytes);
+        QVERIFY(said.residualBytes <= mostResidualBytes + (mostResidualBytes > 0 ? passingBytes : 0));
         const PoolUse held = cache.use();
-        QCOMPARE(held.codeBytes + held.scaleBytes + held.paddingBytes + held.unfilledBytes + held.freeBytes,
-                 said.codeBytes + said.scaleBytes + said.paddingBytes);
-        QVERIFY(held.residualBytes <= said.residualBytes);
         const int64_t total = said.codeBytes + said.scaleBytes + said.paddingBytes + said.residualBytes;
-        QCOMPARE(total, static_cast<int64_t>(cache.plan().bytes()));
-        QVERIFY(total <= request.memoryBytes);
+        QCOMPARE(held.codeBytes + held.scaleBytes + held.paddingBytes + held.residualBytes + held.unfilledBytes +
+                     held.freeBytes,
+                 total + passingBytes);
+        const auto sharedScales = static_cast<int64_t>(plan.shape.sharedScaleBytes());
+        QVERIFY(total - sharedScales <= request.memoryBytes);
 
         CacheDemand oneMore = answer.plan.demand;
-        oneMore.stepTokens = ++oneMore.sequences;
-        QVERIFY(std::cmp_greater(planCache(answer.plan.shape, oneMore).bytes(), request.memoryBytes));
+        ++oneMore.sequences;
+        QVERIFY(std::cmp_greater(planCache(plan.shape, oneMore).bytes(), request.memoryBytes + sharedScales));
     }
 
     void theLastTokenFitsAndTheNextIsRefused() {

@@ -4,6 +4,7 @@
 #include <QTest>
 
 #include "engine/jobs/bench.h"
+#include "engine/records/metrics.h"
 #include "engine/records/summary.h"
 #include "tests/unit/tiny_model.h"
 
@@ -27,6 +28,12 @@ class CompareTest : public QObject {
         Job job(keep, stop);
         compare(request, job);
         return results;
+    }
+
+    std::vector<LaneSummary> lanesOf(std::vector<std::string> formats) {
+        CompareRequest request = m_request;
+        request.formats = std::move(formats);
+        return summarize(run(request));
     }
 
     QTemporaryDir m_room;
@@ -93,6 +100,63 @@ private Q_SLOTS:
                      roundUp(ctx, defaultPageTokens) * bytesPerToken);
         }
         QCOMPARE(m_results.memory[3].back().tokens, ctx);
+    }
+
+    void countsRawPagesThatAreFreeAsAllocated() {
+        CompareRequest request = m_request;
+        request.formats = {"q4_0+raw=prompts"};
+        const RunResults results = run(request);
+        const int64_t rawBytesPerToken = int64_t{2} * tinyHeadDim * tinyLayers * tinyKvHeads * sideCount;
+        const int64_t rawPool = roundUp(ctx, defaultPageTokens) * rawBytesPerToken;
+        for (const MemoryUse& use : results.memory.at(1))
+            QCOMPARE(allocatedBytes(use), allocatedBytes(m_results.memory[3].back()) + rawPool);
+    }
+
+    // The tiny model's config names no type, which means bf16.
+    void takesTheModelsTypeFromItsConfigUnlessAllIsF32() {
+        CompareRequest request = m_request;
+        request.formats = {"mlx:4bit+group=32", "model"};
+        const RunStart usual = run(request).start.value();
+        QCOMPARE(usual.lanes[1].bitsPerValue, 5.0);
+        QCOMPARE(usual.lanes[2].bitsPerValue, 16.0);
+        QVERIFY(usual.notes.empty());
+        request.reference = "fp32";
+        const RunStart exact = run(request).start.value();
+        QCOMPARE(exact.lanes[1].bitsPerValue, 6.0);
+        QVERIFY(exact.notes.at(0).ends_with(": mlx:4bit+group=32, model."));
+    }
+
+    // The last scored token is the 39th.
+    void ranksOnlyLanesWhoseCodesAScoredTokenReads() {
+        const std::vector<LaneSummary> lanes =
+            lanesOf({"q4_0+start=38", "q4_0+start=39", "q4_0+start=40", "q4_0+when=blocks+residual=40", "q4_0+sinks=39",
+                     "q4_0+residual=30+sinks=8"});
+        QVERIFY(lanes.at(1).rank > 0);
+        for (const LaneSummary& lane : std::span(lanes).subspan(2))
+            QVERIFY2(lane.quantizedNothing(), lane.name.c_str());
+    }
+
+    void leavesSinksOutOfItsCounts() {
+        for (const LaneSummary& lane :
+             lanesOf({"q4_0+sinks=4", "q4_0+sinks=4+raw=prompts+k.when=blocks+k.residual=8"})) {
+            const uint64_t tokens = lane.lane == 0 ? ctx : ctx - 4;
+            QCOMPARE(countOf(lane.pooled, &SideStats::values),
+                     tokens * windows * tinyHeadDim * tinyKvHeads * tinyLayers * sideCount);
+        }
+    }
+
+    void holdsAFetchedPrefixUnquantized() {
+        const LaneSummary lane = lanesOf({"vllm-mlx:4bit+group=32+start=16"}).at(1);
+        QCOMPARE(lane.standing, Standing::Ranked);
+        QCOMPARE(lane.memory.value().codeBytes, 0);
+        QVERIFY(lane.compression <= 1);
+    }
+
+    // A first call of one token leaves many later queries beyond its range.
+    void theAttentionErrorShowsSaturatedQueries() {
+        const std::string format = "f32+q.element=e4m3+q.scale=first";
+        const std::vector<LaneSummary> lanes = lanesOf({format, format + "+chunk=1"});
+        QVERIFY(lanes.at(2).pooled.attentionError.noise > 1.5 * lanes.at(1).pooled.attentionError.noise);
     }
 
     void aQuantizedReferenceDoesNotRaiseTheNoiseFloor() {
