@@ -1,18 +1,22 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(KVScope VERSION 0.1.0 LANGUAGES C CXX)
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+    message(FATAL_ERROR "KVScope needs GCC 16 or later, but ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_ID} "
+                        "${CMAKE_CXX_COMPILER_VERSION}. Delete the build folder, and name another compiler in CXX.")
+endif()
 
 option(KVSCOPE_WINDOW "Build the window, which needs Qt" ON)
 option(KVSCOPE_CUDA "Build the CUDA module if a CUDA toolkit is found" ON)
 option(KVSCOPE_TESTS "Build the tests, which need Qt" ON)
 option(CMAKE_UNITY_BUILD "Compile sources in batches, which read their large headers once" ON)
-option(KVSCOPE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -28,9 +32,6 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 # Contraction of a * b + c would change the stored codes.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
-if(KVSCOPE_WERROR)
-    add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
-endif()
 
 # Makes the library kvscope_<name> of all sources in a folder.
 function(kvscope_library name folder)

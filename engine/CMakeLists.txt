@@ -1,11 +1,10 @@
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(Unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(Zstd REQUIRED IMPORTED_TARGET libzstd)
 
-kvscope_library(support support fmt::fmt nlohmann_json::nlohmann_json)
+kvscope_library(support support nlohmann_json::nlohmann_json)
 kvscope_library(format format kvscope_support kvscope_kernels)
 kvscope_library(records records kvscope_support PkgConfig::Zstd)
 kvscope_library(report report kvscope_records)

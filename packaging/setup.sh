@@ -39,11 +39,14 @@ install_missing() {
 
 # install_for_product [MORE_PACKAGES...]
 install_for_product() {
+    # The distribution's own may be too old, so they are the user's to choose. CMake checks their versions.
+    command -v cmake >/dev/null || fail "KVScope needs CMake 4.4 or later on the PATH."
+    command -v "${CXX:-c++}" >/dev/null || fail "KVScope needs GCC 16 or later, on the PATH or named in CXX."
     local packages=(
-        g++ cmake ninja-build pkg-config ccache ca-certificates
+        ninja-build pkg-config ccache ca-certificates
         qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev fonts-dejavu-core
         nlohmann-json3-dev libdnnl-dev libhwy-dev libpcre2-dev libutf8proc-dev
-        libcli11-dev libfmt-dev libzstd-dev libssl-dev
+        libcli11-dev libzstd-dev libssl-dev
     )
     # The flavours of libcurl conflict with each other, and any of them will do.
     pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
@@ -61,6 +64,10 @@ install_for_tests() {
 # configure [CMAKE_OPTION...]
 # Unlike -G, the variable lets a folder that was made with another generator keep it.
 configure() {
+    # Each architecture compiles all kernels again, so this machine's will do, or with no GPU any one.
+    local architecture=80-real
+    ! has_gpu || architecture=native
+    CUDAARCHS=${CUDAARCHS:-$architecture} \
     CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$build" -DKVSCOPE_WINDOW=ON "$@" >&2
 }
 

@@ -35,7 +35,7 @@ Column metricColumn(const Metric& metric, const std::function<double(const Row&)
             [&metric, value](const Row& row) { return numberCell(valueText(metric, value(row)), value(row)); }};
 }
 
-Column qualityColumn(const Metric& metric, double Quality::*figure) {
+Column qualityColumn(const Metric& metric, double Quality::* figure) {
     return metricColumn(metric, [figure](const Row& row) {
         const std::optional<Quality> quality = row.lane.verdict();
         return quality ? *quality.*figure : NAN;
@@ -73,13 +73,9 @@ QString standingText(const Row& row) {
 const std::vector<Column>& columns() {
     static const std::vector<Column> table{
         {"#", "Rank by KL. Formats within rounding noise share the first, and are listed by size.", Qt::AlignRight,
-         [](const Row& row) {
-             return Cell{row.lane.rank > 0 ? QString::number(row.lane.rank) : "", row.index};
-         }},
+         [](const Row& row) { return Cell{row.lane.rank > 0 ? QString::number(row.lane.rank) : "", row.index}; }},
         {"Format", "How the cache stores K and V.", Qt::AlignLeft,
-         [](const Row& row) {
-             return Cell{toQString(row.lane.name), toQString(row.lane.name)};
-         }},
+         [](const Row& row) { return Cell{toQString(row.lane.name), toQString(row.lane.name)}; }},
         metricColumn(metrics::bitsPerValue,
                      [](const Row& row) { return row.run.start.lanes[row.lane.lane].bitsPerValue; }),
         metricColumn(metrics::bytesPerToken,
@@ -99,10 +95,7 @@ const std::vector<Column>& columns() {
          "A KL under three times the noise floor is within rounding noise, and is not ranked; run again with Compute "
          "set to f32 and Reference to fp32 to tell such formats apart. Two formats are tied if their paired difference "
          "may be zero.",
-         Qt::AlignHCenter,
-         [](const Row& row) {
-             return Cell{standingText(row), row.index};
-         }},
+         Qt::AlignHCenter, [](const Row& row) { return Cell{standingText(row), row.index}; }},
     };
     return table;
 }

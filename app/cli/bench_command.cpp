@@ -1,9 +1,9 @@
 #include "app/cli/bench_command.h"
 
-#include <fmt/core.h>
-
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+
+#include <format>
 
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
@@ -37,7 +37,7 @@ ExitStatus runBench(const BenchArguments& arguments) {
     if (results.partial()) writeToStderr(results.cutShortBy);
     if (results.failedRows() == 0) return results.partial() ? ExitFailed : ExitDone;
     writeToStderr(
-        fmt::format("{} of {} rows FAILED their check, with an error that is NaN or {} or more. Do not rely on their "
+        std::format("{} of {} rows FAILED their check, with an error that is NaN or {} or more. Do not rely on their "
                     "times. A scale "
                     "that makes values overflow does this; anything else is a fault of KVScope.",
                     results.failedRows(), results.rows.size(), benchErrorLimit));

@@ -1,8 +1,8 @@
 #include "app/cli/capacity_command.h"
 
-#include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
+
+#include <format>
 
 #include "app/cli/terminal.h"
 #include "app/cli/typed_sizes.h"
@@ -23,11 +23,11 @@ std::string size(auto bytes) {
 }
 
 std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
-    std::string notes = fmt::format(
+    std::string notes = std::format(
         "Sequences have {} tokens each. An engine's activations and buffers come out of the same budget, so it fits "
         "somewhat less.",
         countText(request.ctx));
-    if (gpu.kvHeadCopies > 1) notes += fmt::format(" Each KV head is held by {} GPUs.", gpu.kvHeadCopies);
+    if (gpu.kvHeadCopies > 1) notes += std::format(" Each KV head is held by {} GPUs.", gpu.kvHeadCopies);
     if (std::ranges::any_of(gpu.layers,
                             [&](const auto& layer) { return layer.window > 0 && layer.window < request.ctx; })) {
         notes +=
@@ -35,7 +35,7 @@ std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
     }
     for (const FormatCapacity& format : gpu.formats) {
         if (residualTokens(format.plan.shape, request.ctx) < request.ctx) continue;
-        notes += fmt::format(" {} needs room for whole sequences unquantized, besides their codes.", format.name);
+        notes += std::format(" {} needs room for whole sequences unquantized, besides their codes.", format.name);
     }
     return paragraph(notes);
 }
@@ -49,8 +49,8 @@ std::string textOf(const CapacityRequest& request, const Capacity& gpu) {
                         size(use.paddingBytes), size(use.residualBytes)});
     }
     const std::string budget =
-        fmt::format("{}: {:g}% of {}, less {} of weights, leaves {} for the cache.",
-                    request.ranks == 1 ? "One GPU" : fmt::format("Each of {} GPUs", request.ranks),
+        std::format("{}: {:g}% of {}, less {} of weights, leaves {} for the cache.",
+                    request.ranks == 1 ? "One GPU" : std::format("Each of {} GPUs", request.ranks),
                     100 * request.utilization, size(request.memoryBytes), size(gpu.weightBytes), size(gpu.budgetBytes));
     return paragraph(budget) + "\n" + table("<>>>>>>>>", std::move(rows)) + "\n" + notesOn(request, gpu);
 }

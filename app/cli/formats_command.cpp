@@ -1,8 +1,8 @@
 #include "app/cli/formats_command.h"
 
-#include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
+
+#include <format>
 
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
@@ -46,7 +46,7 @@ std::vector<Entry> entriesOf(const std::string& engine) {
     }
     if (!entries.empty()) return entries;
     throw InputError("There is no engine '{}'. The nearest is '{}'; all are {}.", engine, nearestName(engine, engines),
-                     fmt::join(engines, ", "));
+                     joined(engines, ", "));
 }
 
 std::string indented(std::string_view words) {
@@ -56,8 +56,8 @@ std::string indented(std::string_view words) {
 }
 
 std::string sourceOf(const Preset& preset) {
-    const std::string follows = preset.version.empty() ? "" : fmt::format("{}; {}. ", preset.version, preset.backend);
-    return fmt::format("{}Checked against {}.", follows, preset.verified);
+    const std::string follows = preset.version.empty() ? "" : std::format("{}; {}. ", preset.version, preset.backend);
+    return std::format("{}Checked against {}.", follows, preset.verified);
 }
 
 // Presets that share a source and a check share a note.
@@ -67,14 +67,14 @@ std::string engineText(std::span<const Entry> entries) {
     for (const Entry& entry : entries) {
         const std::string source = sourceOf(*entry.preset);
         if (std::ranges::count(notes, source) == 0) notes.push_back(source);
-        rows.push_back({"  " + entry.preset->name, fmt::format("{:.2f}", entry.bits()),
-                        fmt::format("[{}]", std::ranges::find(notes, source) - notes.begin() + 1),
+        rows.push_back({"  " + entry.preset->name, std::format("{:.2f}", entry.bits()),
+                        std::format("[{}]", std::ranges::find(notes, source) - notes.begin() + 1),
                         entry.preset->about});
         if (!entry.preset->flag.empty()) rows.push_back({"", "", "", entry.preset->flag});
     }
     std::string text = table("<><<", std::move(rows));
     for (size_t index = 0; index < notes.size(); ++index) {
-        text += indented(fmt::format("[{}] {}", index + 1, notes[index]));
+        text += indented(std::format("[{}] {}", index + 1, notes[index]));
     }
     return text;
 }
@@ -87,7 +87,7 @@ std::string listText(std::span<const Entry> entries) {
         text += engineText({first, last}) + "\n";
         first = last;
     }
-    return text + paragraph(fmt::format(
+    return text + paragraph(std::format(
                       "Bits are for one value, scales included, at a head size of {} in a 16-bit model. Add axes as in "
                       "q4_0+sinks=4+rotate, and set K and V apart as in k=q8_0,v=q4_0. 'formats NAME' shows any format "
                       "in full, and 'formats --axes' lists the axes.",
@@ -103,8 +103,8 @@ std::string axesText() {
         const char* const tensors = axis.scope == Scope::Tensor ? "  (k v q)"
                                     : axis.scope == Scope::Side ? "  (k v)"
                                                                 : "";
-        const std::string needs = axis.condition.text.empty() ? "" : fmt::format(" It needs {}.", axis.condition.text);
-        text += fmt::format("\n{}={}{}\n", axis.name, axis.value.help, tensors);
+        const std::string needs = axis.condition.text.empty() ? "" : std::format(" It needs {}.", axis.condition.text);
+        text += std::format("\n{}={}{}\n", axis.name, axis.value.help, tensors);
         text += indented(std::string(axis.about) + needs);
     }
     return text;
@@ -119,7 +119,7 @@ std::string readingsText(const Format& format) {
     for (auto [axis, values] : readAxes(format)) {
         for (size_t index = 0; isPerTarget(axis->scope) && index < values.size(); ++index) {
             if (values[index].size() <= widestCell) continue;
-            longValues += fmt::format("{}.{}={}\n", letterOf(allTargets[index]), axis->name, values[index]);
+            longValues += std::format("{}.{}={}\n", letterOf(allTargets[index]), axis->name, values[index]);
             values[index] = "(below)";
         }
         values.emplace(values.begin(), axis->name);
@@ -131,7 +131,7 @@ std::string readingsText(const Format& format) {
 std::string fullText(const Entry& entry) {
     const Format& format = entry.format;
     std::string text =
-        paragraph(fmt::format("{}: {:.2f} bits for a value at a head size of {}{}.", format.name, entry.bits(),
+        paragraph(std::format("{}: {:.2f} bits for a value at a head size of {}{}.", format.name, entry.bits(),
                               shownHeadDim, format.planned.empty() ? "" : ", in layers that it does not name"));
     if (entry.preset != nullptr) {
         const Preset& preset = *entry.preset;
@@ -142,14 +142,14 @@ std::string fullText(const Entry& entry) {
                                            {"Back end", preset.backend},
                                            {"Checked against", preset.verified},
                                            {"Can differ", preset.differs}}) {
-            if (!value.empty()) text += paragraph(fmt::format("{}: {}", label, value));
+            if (!value.empty()) text += paragraph(std::format("{}: {}", label, value));
         }
     }
     text += "\n" + readingsText(format);
     std::vector<TableRow> lines{{"Layers", "Format", "Bits"}};
     for (const PlannedLayers& line : format.planned) {
         lines.push_back(
-            {line.layers.text(), line.name, fmt::format("{:.2f}", bitsPerValue(line.format, shownHeadDim))});
+            {line.layers.text(), line.name, std::format("{:.2f}", bitsPerValue(line.format, shownHeadDim))});
     }
     return format.planned.empty() ? text : text + "\n" + table("<<>", std::move(lines));
 }
@@ -182,9 +182,12 @@ void runFormats(const FormatsRequest& request) {
         throw InputError("--save writes a typed format to a file whose name ends in .json. Give it those.");
     }
     requireOutputs({request.jsonPath, request.planPath}, {isPlanFile(request.name) ? request.name : ""});
-    const std::vector<Entry> entries = request.name.empty()
-                                           ? entriesOf(request.engine)
-                                           : std::vector{Entry{parseFormat(request.name), presetOf(request.name)}};
+    std::vector<Entry> entries;
+    if (request.name.empty()) {
+        entries = entriesOf(request.engine);
+    } else {
+        entries.emplace_back(parseFormat(request.name), presetOf(request.name));
+    }
     const auto document = [&] {
         Json report{{"schema", schemaVersion}, {"head_size", shownHeadDim}};
         for (const Entry& entry : entries) report["formats"].push_back(jsonOf(entry));

@@ -1,8 +1,7 @@
 #include "app/cli/generate_command.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <nlohmann/json.hpp>
 
 #include "app/cli/terminal.h"
@@ -26,7 +25,7 @@ constexpr std::array endingNames{"not_run", "end_token", "max_tokens", "not_fini
 
 std::string likenessOf(const Reply& reply, const Reply& reference) {
     if (&reply == &reference) return "the reference";
-    if (reply.firstDifference) return fmt::format("differs from token {} on", *reply.firstDifference + 1);
+    if (reply.firstDifference) return std::format("differs from token {} on", *reply.firstDifference + 1);
     if (reply.tokens.empty() || reference.tokens.empty()) return "not compared";
     return reply.tokens == reference.tokens ? "the same as the reference" : "the same as far as both go";
 }
@@ -35,17 +34,17 @@ std::string remarksOn(const Reply& reply, const Reply& reference) {
     if (reply.ending == Ending::NotRun) return "not run";
     std::string remarks = likenessOf(reply, reference);
     if (reply.reusedTokens > 0)
-        remarks += fmt::format("; reused {} of {} tokens", reply.reusedTokens, reply.promptTokens);
+        remarks += std::format("; reused {} of {} tokens", reply.reusedTokens, reply.promptTokens);
     if (reply.codedTokens == 0 && reply.isWhole()) remarks += "; nothing was quantized";
     const size_t next = reply.tokens.size() + 1;
-    if (reply.ending == Ending::NotFinite) remarks += fmt::format("; failed at token {}: logits not finite", next);
-    if (reply.ending == Ending::PoolFull) remarks += fmt::format("; refused at token {}: the pool is full", next);
-    if (reply.ending == Ending::Stopped) remarks += fmt::format("; stopped at token {}", next);
+    if (reply.ending == Ending::NotFinite) remarks += std::format("; failed at token {}: logits not finite", next);
+    if (reply.ending == Ending::PoolFull) remarks += std::format("; refused at token {}: the pool is full", next);
+    if (reply.ending == Ending::Stopped) remarks += std::format("; stopped at token {}", next);
     return remarks;
 }
 
 std::string placeOf(const Reply& reply) {
-    return fmt::format("Prompt {}{}", reply.prompt + 1, reply.turn > 0 ? fmt::format(", turn {}", reply.turn) : "");
+    return std::format("Prompt {}{}", reply.prompt + 1, reply.turn > 0 ? std::format(", turn {}", reply.turn) : "");
 }
 
 std::string cacheTable(const Generations& generations) {
@@ -54,8 +53,8 @@ std::string cacheTable(const Generations& generations) {
     std::vector<TableRow> rows{{"Format", "Pool", "Peak use", "Prefix hits", "Tokens reused", "Kept", "Evictions"}};
     for (const auto& [format, replies, prefixes, poolBytes, peakBytes] : generations.lanes) {
         rows.push_back({format, size(poolBytes), size(peakBytes),
-                        fmt::format("{} of {}", prefixes.hits, prefixes.lookups),
-                        fmt::format("{} of {}", prefixes.reusedTokens, prefixes.askedTokens), size(prefixes.bytes),
+                        std::format("{} of {}", prefixes.hits, prefixes.lookups),
+                        std::format("{} of {}", prefixes.reusedTokens, prefixes.askedTokens), size(prefixes.bytes),
                         std::to_string(prefixes.evictions)});
     }
     const std::string_view alignments = showsPrefixes ? "<>>>>>>" : "<>>";
@@ -68,10 +67,10 @@ std::string textOf(const Generations& generations) {
     for (const std::string& note : generations.notes) text += note + "\n\n";
     const std::vector<Reply>& references = generations.lanes.front().replies;
     for (size_t index = 0; index < references.size(); ++index) {
-        if (references.size() > 1) text += fmt::format("== {} ==\n\n", placeOf(references[index]));
+        if (references.size() > 1) text += std::format("== {} ==\n\n", placeOf(references[index]));
         for (const Generation& lane : generations.lanes) {
             const Reply& reply = lane.replies[index];
-            text += fmt::format("{} ({})\n{}\n", printable(lane.format), remarksOn(reply, references[index]),
+            text += std::format("{} ({})\n{}\n", printable(lane.format), remarksOn(reply, references[index]),
                                 reply.text.empty() ? "" : printableLines(reply.text, "  "));
         }
     }
@@ -114,7 +113,7 @@ std::string refusalsOf(const Generations& generations) {
     for (const Generation& lane : generations.lanes) {
         const auto refused = std::ranges::find(lane.replies, Ending::PoolFull, &Reply::ending);
         if (refused == lane.replies.end()) continue;
-        text += fmt::format("{}, {}: {}\n", lane.format, lowerCase(placeOf(*refused)), refused->refusal);
+        text += std::format("{}, {}: {}\n", lane.format, lowerCase(placeOf(*refused)), refused->refusal);
     }
     return text.empty() ? text : text + "Use a larger --pool, or a smaller --batch, --beams or --max-tokens.";
 }

@@ -1,7 +1,8 @@
-#include <fmt/format.h>
-
+#include <format>
 #include "app/cli/commands.h"
+
 #include "app/cli/terminal.h"
+#include "engine/support/wording.h"
 #include "engine/tokenizer/text_file.h"
 #include "engine/tokenizer/tokenizer.h"
 
@@ -12,7 +13,7 @@ void runTokenize(const std::string& model, const std::string& textPath) {
     const Tokenizer tokenizer(withProgress([&](Job& job) {
         return ModelSource(model, job.downloadProgress()).fetch(ModelPart::Tokenizer) / "tokenizer.json";
     }));
-    writeToStdout(fmt::format("[{}]\n", fmt::join(tokenizer.encode(text), ", ")));
+    writeToStdout(std::format("[{}]\n", joined(tokenizer.encode(text), ", ")));
 }
 
 }  // namespace kvscope

@@ -1,12 +1,13 @@
 #include "app/cli/terminal.h"
 
-#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <system_error>
 #include <utility>
 
@@ -44,11 +45,11 @@ Output jsonOutput(const std::string& path, std::function<std::string()> document
 Output traceOutput(const std::string& path, const Trace& trace) {
     return jsonOutput(path, [&] {
         if (trace.omittedEvents > 0) {
-            writeToStderr(fmt::format("The trace holds the first {} kernels, and leaves out the other {}.",
+            writeToStderr(std::format("The trace holds the first {} kernels, and leaves out the other {}.",
                                       trace.events.size(), trace.omittedEvents));
         }
         if (trace.droppedRecords > 0)
-            writeToStderr(fmt::format("The trace has gaps: CUPTI dropped {} records.", trace.droppedRecords));
+            writeToStderr(std::format("The trace has gaps: CUPTI dropped {} records.", trace.droppedRecords));
         return chromeTrace(trace);
     });
 }
@@ -72,12 +73,12 @@ void deliver(const std::string& text, const std::vector<Output>& outputs) {
     for (const Output& output : outputs) {
         if (!output.path.empty()) attempt(output.write);
     }
-    if (!causes.empty()) throw std::runtime_error(fmt::format("{}", fmt::join(causes, "\n")));
+    if (!causes.empty()) throw std::runtime_error(joined(causes, "\n"));
 }
 
 std::atomic<bool>& stopOnSignal() {
     static std::atomic<bool> stopRequested;
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_handler = [](int) { stopRequested = true; };
     action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
     for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
@@ -89,11 +90,11 @@ ProgressLine::ProgressLine() : m_onTerminal(isatty(STDERR_FILENO) == 1) {}
 void ProgressLine::show(const Record& record) {
     const auto* progress = std::get_if<Progress>(&record);
     if (progress == nullptr) return;
-    std::string text = fmt::format("{}: {:.0f}%", printable(progress->activity), 100 * progress->fraction);
-    if (progress->secondsLeft >= 0) text += fmt::format(", about {} left", formatDuration(progress->secondsLeft));
+    std::string text = std::format("{}: {:.0f}%", printable(progress->activity), 100 * progress->fraction);
+    if (progress->secondsLeft >= 0) text += std::format(", about {} left", formatDuration(progress->secondsLeft));
     if (m_onTerminal) {
         // A line that wraps could not be redrawn.
-        fmt::print(stderr, "\r{:.{}}\x1b[K", text, terminalColumns() - 1);
+        std::print(stderr, "\r{:.{}}\x1b[K", text, terminalColumns() - 1);
         m_drawn = true;
     } else if (m_sinceLogged.seconds() >= secondsBetweenLogLines) {
         writeToStderr(text);

@@ -1,4 +1,3 @@
-find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 
-kvscope_library(options . kvscope_records kvscope_format fmt::fmt CLI11::CLI11)
+kvscope_library(options . kvscope_records kvscope_format CLI11::CLI11)

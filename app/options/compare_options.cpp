@@ -1,13 +1,13 @@
 #include "app/options/compare_options.h"
 
-#include <fmt/format.h>
-
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <charconv>
+#include <format>
 #include <limits>
 
 #include "engine/format/format.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 
@@ -17,7 +17,7 @@ CLI::Validator wholeNumber(int least, int most) {
         const char* const last = typed.data() + typed.size();
         const auto [end, error] = std::from_chars(typed.data(), last, value);
         if (error != std::errc{} || end != last || value < least || value > most) {
-            return fmt::format("'{}' is not a whole number from {} to {}.", typed, least, most);
+            return std::format("'{}' is not a whole number from {} to {}.", typed, least, most);
         }
         typed = std::to_string(value);  // CLI11 would read a leading zero as octal
         return std::string();
@@ -29,13 +29,9 @@ void refuseEmptyValues(CLI::App& app) {
     const auto check = [](const std::string& typed) {
         return std::string(typed.empty() ? "the value is empty. Give one, or leave the option out." : "");
     };
-    std::vector commands = app.get_subcommands({});
-    commands.push_back(&app);
-    for (CLI::App* command : commands) {
-        for (CLI::Option* option : command->get_options()) {
-            if (option->get_items_expected_min() > 0) option->check(check);
-        }
-    }
+    const auto takesValues = [](CLI::Option* option) { return option->get_items_expected_min() > 0; };
+    for (CLI::Option* option : app.get_options(takesValues)) option->check(check);
+    for (CLI::App* command : app.get_subcommands({})) refuseEmptyValues(*command);
 }
 
 std::vector<std::filesystem::path> inputsOf(const std::string& model, const std::vector<std::string>& formats) {
@@ -57,8 +53,8 @@ CLI::Option* addModelOption(CLI::App& command, std::string& model) {
 }
 
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats) {
-    const std::string help = fmt::format("A cache format, such as q8_0 or k=q8_0,v=q4_0; repeat for more (default: {})",
-                                         fmt::join(formats, " "));
+    const std::string help = std::format("A cache format, such as q8_0 or k=q8_0,v=q4_0; repeat for more (default: {})",
+                                         joined(formats, " "));
     return command.add_option("--format", formats, help)->type_name("F")->allow_extra_args(false);
 }
 
@@ -98,11 +94,11 @@ void addCompareOptions(CLI::App& command, CompareRequest& request) {
         ->excludes(text);
     addFormatOption(command, request.formats);
     addReferenceOption(command, request.reference);
-    command.add_option("--ctx", request.ctx, fmt::format("Tokens in a window (default: {})", defaultCtx))
+    command.add_option("--ctx", request.ctx, std::format("Tokens in a window (default: {})", defaultCtx))
         ->transform(wholeNumber(smallestCtx, anyCount / 2));
     command
         .add_option("--windows", request.windows,
-                    fmt::format("Windows to score (default: all; of the built-in text, {} tokens)", defaultTextTokens))
+                    std::format("Windows to score (default: all; of the built-in text, {} tokens)", defaultTextTokens))
         ->transform(wholeNumber(1, anyCount));
     command.add_option("--chunk", request.chunk, "Tokens a step in a window's second half (default: as many as fit)")
         ->transform(wholeNumber(1, anyCount));

@@ -1,8 +1,7 @@
 #include "app/window/worker_link.h"
 
-#include <fmt/core.h>
-
 #include <csignal>
+#include <format>
 
 namespace kvscope {
 namespace {
@@ -110,7 +109,7 @@ RunEnd WorkerLink::endOfSilentWorker() const {
     const int code = m_process->exitCode();
     if (m_process->error() == QProcess::FailedToStart) {
         end.message =
-            fmt::format("Cannot start {}: {}. It belongs beside the window's executable; build or install it.",
+            std::format("Cannot start {}: {}. It belongs beside the window's executable; build or install it.",
                         m_program.toStdString(), m_process->errorString().toStdString());
     } else if (!m_streamFault.empty()) {
         end.message = "The worker's output cannot be read. " + m_streamFault;
@@ -118,10 +117,10 @@ RunEnd WorkerLink::endOfSilentWorker() const {
         end.outcome = Outcome::Stopped;
     } else if (m_process->exitStatus() == QProcess::CrashExit) {
         // For a crash, the code is the signal's number.
-        end.message = fmt::format("The worker was ended by signal {}.{}", code,
+        end.message = std::format("The worker was ended by signal {}.{}", code,
                                   code == SIGKILL ? " If memory ran out, use a smaller context or fewer formats." : "");
     } else {
-        end.message = fmt::format("The worker exited with status {} before the run's end.", code);
+        end.message = std::format("The worker exited with status {} before the run's end.", code);
     }
     if (end.outcome == Outcome::Failed && !m_errorTail.trimmed().isEmpty()) {
         end.message += " It last wrote: " + QString::fromUtf8(m_errorTail).simplified().toStdString();

@@ -1,8 +1,7 @@
 #include "engine/cache/paged_cache.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <numeric>
 #include <random>
 #include <utility>
@@ -80,7 +79,7 @@ void PagedCache::drop(Sequence sequence, Range tokens) {
 
 void PagedCache::requireFree(int64_t pages) const {
     if (pages <= std::ssize(m_freePages)) return;
-    throw CacheFull(fmt::format("The cache is full: the next tokens need {} more of its {} pages, and it has {} free.",
+    throw CacheFull(std::format("The cache is full: the next tokens need {} more of its {} pages, and it has {} free.",
                                 pages, m_references.size(), m_freePages.size()));
 }
 

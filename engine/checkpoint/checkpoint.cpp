@@ -1,13 +1,13 @@
 #include "engine/checkpoint/checkpoint.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <format>
 
 #include "engine/checkpoint/weight_index.h"
 #include "engine/checkpoint/zero_fill.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -68,7 +68,7 @@ public:
         const std::vector<int64_t>& stored = file.tensors().at(name).shape;
         if (stored != shape) {
             throw InputError("The tensor {} in {} has the shape [{}], but config.json calls for [{}]. {}", name,
-                             file.path().string(), fmt::join(stored, ", "), fmt::join(shape, ", "), matchAdvice);
+                             file.path().string(), joined(stored, ", "), joined(shape, ", "), matchAdvice);
         }
         return tensor;
     }
@@ -155,7 +155,7 @@ Checkpoint openCheckpoint(const fs::path& folder, ModelDescription description) 
     takeEmbeddings(checkpoint, stock, root + "embed_tokens.weight");
     const ScaleLookup lookUpScale = [&](const std::string& name) { return stock.takeScale(name); };
     for (const LayerDescription& layer : model.layers) {
-        const std::string prefix = fmt::format("{}layers.{}.", root, checkpoint.layers.size());
+        const std::string prefix = std::format("{}layers.{}.", root, checkpoint.layers.size());
         checkpoint.layers.push_back(takeLayer(stock, prefix, model, layer));
         checkpoint.cacheScales.push_back(readGivenScales(lookUpScale, prefix + "self_attn.", layer));
     }

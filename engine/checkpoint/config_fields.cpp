@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <format>
 
 #include "engine/support/input_error.h"
 #include "engine/support/json_file.h"
@@ -55,13 +56,13 @@ std::vector<std::string> ConfigFields::keys() const {
 
 int ConfigFields::whole(const std::string& key, int least, int most, std::optional<int> fallback) const {
     if (!has(key) && fallback) return *fallback;
-    if (!isWholeIn(field(key), least, most)) refuseValue(key, fmt::format("a whole number from {} to {}", least, most));
+    if (!isWholeIn(field(key), least, most)) refuseValue(key, std::format("a whole number from {} to {}", least, most));
     return field(key).get<int>();
 }
 
 double ConfigFields::number(const std::string& key, double least, double most, std::optional<double> fallback) const {
     if (!has(key) && fallback) return *fallback;
-    if (!isNumberIn(field(key), least, most)) refuseValue(key, fmt::format("a number from {:g} to {:g}", least, most));
+    if (!isNumberIn(field(key), least, most)) refuseValue(key, std::format("a number from {:g} to {:g}", least, most));
     return field(key).get<double>();
 }
 
@@ -106,7 +107,7 @@ std::string ConfigFields::describe(const std::string& key) const {
     constexpr size_t longestShown = 80;
     std::string value = mentions(key) ? field(key).dump(-1, ' ', /*ensure_ascii=*/true) : "missing";
     if (value.size() > longestShown) value = value.substr(0, longestShown) + "...";
-    return fmt::format("In {}, {}{:.80} is {}", m_source, m_keyPrefix, key, value);
+    return std::format("In {}, {}{:.80} is {}", m_source, m_keyPrefix, key, value);
 }
 
 void ConfigFields::refuseValue(const std::string& key, std::string_view expected) const {

@@ -1,8 +1,7 @@
 #include "engine/checkpoint/families.h"
 
-#include <fmt/format.h>
-
 #include <array>
+#include <format>
 
 #include "engine/checkpoint/quantization_config.h"
 #include "engine/support/input_error.h"
@@ -92,10 +91,10 @@ const Family& familyOf(const ConfigFields& config) {
         if (family.name == lowerCase(type)) return family;
         names.emplace_back(family.name);
     }
-    const std::string shown = fmt::format("{:.80}", type);
+    const std::string shown = std::format("{:.80}", type);
     throw InputError(
         "In {}, model_type '{}' is not a family that KVScope runs. The nearest is '{}'; use a model of {}.",
-        config.source(), shown, nearestName(shown, names), fmt::join(names, ", "));
+        config.source(), shown, nearestName(shown, names), joined(names, ", "));
 }
 
 void refuseUnimplementedOptions(const ConfigFields& config) {

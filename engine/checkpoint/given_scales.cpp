@@ -1,9 +1,8 @@
 #include "engine/checkpoint/given_scales.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <span>
 
 namespace kvscope {
@@ -43,10 +42,10 @@ std::string faultOf(const NamedScale& scale, const std::string& prefix, int head
     if (scale.isUnset()) return {};
     constexpr std::string_view advice = "Calibrate the checkpoint again, or use a format that reads no scales from it.";
     if (!scale.isUsable()) {
-        return fmt::format("The checkpoint's {}{} is not a positive, finite number. {}", prefix, scale.name, advice);
+        return std::format("The checkpoint's {}{} is not a positive, finite number. {}", prefix, scale.name, advice);
     }
     if (scale.values.size() == 1 || std::ssize(scale.values) == heads) return {};
-    return fmt::format("The checkpoint's {}{} has {} values, and not one or one for each of the {} heads. {}", prefix,
+    return std::format("The checkpoint's {}{} has {} values, and not one or one for each of the {} heads. {}", prefix,
                        scale.name, scale.values.size(), heads, advice);
 }
 

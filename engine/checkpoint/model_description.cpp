@@ -1,6 +1,6 @@
 #include "engine/checkpoint/model_description.h"
 
-#include <fmt/core.h>
+#include <format>
 
 #include "engine/checkpoint/families.h"
 #include "engine/checkpoint/rope.h"
@@ -26,16 +26,16 @@ LayerDescription readHeads(const ConfigFields& config, const Family& family, int
     const int kvHeads = config.whole(kvKey, 1, mostHeads,
                                      config.mentions(kvKey) ? queryHeads : family.defaultKvHeads.value_or(queryHeads));
     if (queryHeads % kvHeads != 0) {
-        config.refuseValue(kvKey, fmt::format("a divisor of num_attention_heads ({})", queryHeads));
+        config.refuseValue(kvKey, std::format("a divisor of num_attention_heads ({})", queryHeads));
     }
 
-    const std::string headSizes = fmt::format("a multiple of {} up to {}", headDimMultiple, largestHeadDim);
+    const std::string headSizes = std::format("a multiple of {} up to {}", headDimMultiple, largestHeadDim);
     const int headDim = config.whole("head_dim", headDimMultiple, largestHeadDim,
                                      family.defaultHeadDim.value_or(hiddenSize / queryHeads));
     const bool isDerived = !config.has("head_dim") && !family.defaultHeadDim;
     if (isDerived && (hiddenSize % (queryHeads * headDimMultiple) != 0 || headDim > largestHeadDim)) {
         config.refuseValue("hidden_size",
-                           fmt::format("num_attention_heads ({}) times a head size that is {}", queryHeads, headSizes));
+                           std::format("num_attention_heads ({}) times a head size that is {}", queryHeads, headSizes));
     }
     if (headDim % headDimMultiple != 0) config.refuseValue("head_dim", headSizes);
     return {.queryHeads = queryHeads, .kvHeads = kvHeads, .headDim = headDim};
@@ -68,13 +68,13 @@ void assignWindows(std::vector<LayerDescription>& layers, const ConfigFields& co
     }
     const std::vector<std::string> types = config.texts(key);
     if (types.size() != layers.size()) {
-        config.refuseValue(key, fmt::format("as long as num_hidden_layers ({})", layers.size()));
+        config.refuseValue(key, std::format("as long as num_hidden_layers ({})", layers.size()));
     }
     for (size_t index = 0; index < layers.size(); ++index) {
         if (types[index] == "full_attention") continue;
         if (types[index] != "sliding_attention") {
             config.refuseOption(
-                key, fmt::format("Layer {} is '{:.80}'; use a model of full and sliding attention only.", index,
+                key, std::format("Layer {} is '{:.80}'; use a model of full and sliding attention only.", index,
                                  types[index]));
         }
         if (window == 0) config.refuseValue(key, "all \"full_attention\" while no sliding_window is in use");

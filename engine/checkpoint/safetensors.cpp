@@ -1,11 +1,10 @@
 #include "engine/checkpoint/safetensors.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <climits>
 #include <cstring>
+#include <format>
 #include <optional>
 
 #include "engine/support/input_error.h"
@@ -98,7 +97,7 @@ int64_t productOf(std::span<const int64_t> factors, int64_t product = 1) {
 
 StoredTensor readEntry(const std::string& name, const Json& entry, std::span<const std::byte> data,
                        const fs::path& path) {
-    const auto refuse = [&](std::string_view fault) { refuseDamaged(path, fmt::format("{:.200} {}", name, fault)); };
+    const auto refuse = [&](std::string_view fault) { refuseDamaged(path, std::format("{:.200} {}", name, fault)); };
     const auto type = entry.find("dtype");
     const Dtype* dtype = type != entry.end() && type->is_string() ? findDtype(type->get<std::string>()) : nullptr;
     if (dtype == nullptr) refuse("has no known dtype");
@@ -110,7 +109,7 @@ StoredTensor readEntry(const std::string& name, const Json& entry, std::span<con
     const int64_t bits = productOf(*shape, dtype->bits);
     const int64_t size = offsets[1] - offsets[0];
     if (bits % CHAR_BIT != 0 || bits / CHAR_BIT != size) {
-        refuse(fmt::format("has {} bytes, which does not fit its shape and dtype", size));
+        refuse(std::format("has {} bytes, which does not fit its shape and dtype", size));
     }
     if (offsets[1] > std::ssize(data)) refuseCut(path, offsets[1] - std::ssize(data));
     return {std::string(dtype->name), *shape, data.subspan(offsets[0], size)};
@@ -127,7 +126,7 @@ void requireCovered(const std::map<std::string, StoredTensor>& tensors, std::spa
     const std::byte* next = data.data();
     for (const auto& [start, size] : ranges) {
         if (start < next) refuseDamaged(path, "its tensors overlap");
-        if (start > next) refuseDamaged(path, fmt::format("{} bytes belong to no tensor", start - next));
+        if (start > next) refuseDamaged(path, std::format("{} bytes belong to no tensor", start - next));
         next += size;
     }
 }

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/zero_fill.h"
 
 #include <algorithm>
+#include <format>
 
 #include "engine/support/input_error.h"
 
@@ -42,7 +43,7 @@ std::string checkForZeroFill(const std::vector<SafetensorsFile>& files) {
                                  file.path().string(), adviceToReplace(file.path(), "Download or copy it again."));
             }
             if (!warning.empty()) continue;
-            warning = fmt::format(
+            warning = std::format(
                 "The weights hold long runs of zeros, first in {} of {}. Unless the model is pruned, its download "
                 "broke "
                 "off and the results are void: get that file again.",

@@ -1,6 +1,7 @@
 #include "engine/format/axis_values.h"
 
 #include <bit>
+#include <format>
 #include <random>
 
 #include "engine/support/input_error.h"
@@ -54,7 +55,7 @@ size_t readChoice(std::string_view text, std::string_view names) {
     const auto found = std::ranges::find(all, text);
     if (found != all.end()) return found - all.begin();
     const std::vector<std::string> candidates(all.begin(), all.end());
-    throw InputError("one of {}; the nearest is {}", fmt::join(all, ", "), nearestName(text, candidates));
+    throw InputError("one of {}; the nearest is {}", joined(all, ", "), nearestName(text, candidates));
 }
 
 AxisValue withDefaults(AxisValue value, void (*setDefaults)(SideFormat&)) {
@@ -65,7 +66,7 @@ AxisValue withDefaults(AxisValue value, void (*setDefaults)(SideFormat&)) {
     return value;
 }
 
-AxisValue orModel(const AxisValue& type, bool SideFormat::*ofModel) {
+AxisValue orModel(const AxisValue& type, bool SideFormat::* ofModel) {
     const std::string names = type.help + "|model";
     return {names,
             [=](const Place& place, std::string_view text) {
@@ -114,9 +115,8 @@ AxisValue levels() {
             [=](const Place& place) {
                 const SideFormat& side = place.side();
                 const int count = countAt(place);
-                if (side.normalLevels)
-                    return fmt::to_string(fmt::join(std::span(*side.normalLevels).first(count), ","));
-                return fmt::to_string(fmt::join(std::span(side.quantizer.levels).first(count), ","));
+                if (side.normalLevels) return joined(std::span(*side.normalLevels).first(count), ",");
+                return joined(std::span(side.quantizer.levels).first(count), ",");
             }};
 }
 
@@ -150,7 +150,7 @@ AxisValue headScale() {
             },
             [=](const Place& place) {
                 const HeadScale& scale = place.side().headScale;
-                return scale.source == ScaleSource::Given ? fmt::format("{}", scale.given) : source.get(place);
+                return scale.source == ScaleSource::Given ? std::format("{}", scale.given) : source.get(place);
             }};
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 
 #include "engine/format/axis_table.h"
 #include "engine/format/typed_values.h"
@@ -30,14 +29,14 @@ constexpr double smallestNumber = 1e-37;
 size_t readChoice(std::string_view text, std::string_view names);
 
 template <typename Owner>
-AxisValue flag(bool Owner::*member) {
+AxisValue flag(bool Owner::* member) {
     return {"on|off",
             [=](const Place& place, std::string_view text) { ownerAt<Owner>(place).*member = readFlag(text); },
             [=](const Place& place) { return std::string(ownerAt<Owner>(place).*member ? "on" : "off"); }};
 }
 
 template <typename Owner>
-AxisValue whole(int Owner::*member, int least, int most) {
+AxisValue whole(int Owner::* member, int least, int most) {
     return {"N",
             [=](const Place& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<int>(readWhole(text, least, most));
@@ -46,16 +45,16 @@ AxisValue whole(int Owner::*member, int least, int most) {
 }
 
 template <typename Owner>
-AxisValue number(float Owner::*member, double least) {
+AxisValue number(float Owner::* member, double least) {
     return {"X",
             [=](const Place& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<float>(readNumber(text, least, largestNumber));
             },
-            [=](const Place& place) { return fmt::format("{}", ownerAt<Owner>(place).*member); }};
+            [=](const Place& place) { return std::format("{}", ownerAt<Owner>(place).*member); }};
 }
 
 template <typename Owner, typename Enum>
-AxisValue choice(Enum Owner::*member, std::string_view names) {
+AxisValue choice(Enum Owner::* member, std::string_view names) {
     return {std::string(names),
             [=](const Place& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<Enum>(readChoice(text, names));
@@ -68,7 +67,7 @@ AxisValue choice(Enum Owner::*member, std::string_view names) {
 // The value, and then the defaults that follow from it.
 AxisValue withDefaults(AxisValue value, void (*setDefaults)(SideFormat&));
 // A type, or "model", which counts as bf16 until the model is known.
-AxisValue orModel(const AxisValue& type, bool SideFormat::*ofModel);
+AxisValue orModel(const AxisValue& type, bool SideFormat::* ofModel);
 
 AxisValue element();
 AxisValue levels();

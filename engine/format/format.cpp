@@ -1,10 +1,9 @@
 #include "engine/format/format.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <format>
 
 #include "engine/format/format_parser.h"
 #include "engine/format/plan_file.h"
@@ -21,7 +20,7 @@ bool divides(int part, int headDim) {
 [[noreturn]] void refuseGroup(std::string_view formatName, int groupSize, int headDim) {
     std::vector<std::string> fitting;
     for (const int group : {16, 32, 64}) {
-        if (divides(group, headDim)) fitting.push_back(fmt::format("+group={}", group));
+        if (divides(group, headDim)) fitting.push_back(std::format("+group={}", group));
     }
     fitting.emplace_back("+group=head");
     std::vector<std::string> others;
@@ -32,7 +31,7 @@ bool divides(int part, int headDim) {
         }
     }
     throw InputError("{} scales groups of {} values, which do not divide the head size of {}. These fit: {}; or {}.",
-                     formatName, groupSize, headDim, fmt::join(fitting, ", "), fmt::join(others, ", "));
+                     formatName, groupSize, headDim, joined(fitting, ", "), joined(others, ", "));
 }
 
 int rotationSize(const Hadamard& hadamard, std::string_view formatName, int headDim) {

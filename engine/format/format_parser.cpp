@@ -18,7 +18,8 @@ constexpr Targets keysOnly = std::span(allTargets).first(1);
 constexpr Targets valuesOnly = std::span(allTargets).subspan(1, 1);
 constexpr Targets bothSides = std::span(allTargets).first(sideCount);
 
-const Axis& findAxis(std::string name) {
+const Axis& findAxis(std::string_view typed) {
+    std::string name(typed);
     std::ranges::replace(name, '-', '_');
     if (name == "center") name = "centre";
     const auto found = std::ranges::find(axes(), name, &Axis::name);
@@ -33,14 +34,13 @@ const Axis& findAxis(std::string name) {
 void addTerm(Settings& settings, std::string_view term, Targets targets, bool isTyped) {
     const size_t equals = term.find('=');
     std::string_view name = term.substr(0, equals);
-    const auto* const prefixed = std::ranges::find_if(allTargets, [&](Target target) {
-        return name.starts_with(std::string{letterOf(target), '.'});
-    });
+    const auto* const prefixed = std::ranges::find_if(
+        allTargets, [&](Target target) { return name.starts_with(std::string{letterOf(target), '.'}); });
     if (prefixed != allTargets.end()) {
         name.remove_prefix(2);
         targets = {prefixed, 1};
     }
-    const Axis& axis = findAxis(std::string(name));
+    const Axis& axis = findAxis(name);
     if (prefixed != allTargets.end() && axis.scope != Scope::Tensor) {
         if (!isPerTarget(axis.scope))
             throw InputError("K and V share '{0}', so write +{0}, not +{1}.", axis.name, term);

@@ -1,12 +1,12 @@
 #include "engine/format/layer_list.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <climits>
+#include <format>
 
 #include "engine/format/typed_values.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 
@@ -29,9 +29,9 @@ LayerList LayerList::read(std::string_view text) {
 std::string LayerList::text() const {
     std::vector<std::string> parts;
     for (const auto [first, last] : spans) {
-        parts.push_back(first == last ? std::to_string(first) : fmt::format("{}..{}", first, last));
+        parts.push_back(first == last ? std::to_string(first) : std::format("{}..{}", first, last));
     }
-    return parts.empty() ? "none" : fmt::format("{}", fmt::join(parts, ","));
+    return parts.empty() ? "none" : joined(parts, ",");
 }
 
 std::vector<int> LayerList::among(int count, std::string_view owner) const {

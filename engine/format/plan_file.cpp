@@ -1,5 +1,7 @@
 #include "engine/format/plan_file.h"
 
+#include <format>
+
 #include "engine/format/format_parser.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
@@ -62,7 +64,7 @@ Format formatOfPlan(const Json& plan, const std::string& path) {
     Settings common = readSettings(usual);
     std::vector<PlannedLayers> planned;
     for (const auto& [key, value] : layers.items()) {
-        planned.push_back(readLine(key, formatIn(value, fmt::format("Layer {:.80}", key)), common, path));
+        planned.push_back(readLine(key, formatIn(value, std::format("Layer {:.80}", key)), common, path));
     }
     Format format = formatOf(usual, common);
     format.name = path;

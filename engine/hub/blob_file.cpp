@@ -1,13 +1,13 @@
 #include "engine/hub/blob_file.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <chrono>
+#include <format>
 #include <fstream>
 #include <memory>
 #include <thread>
@@ -74,7 +74,7 @@ bool matchesEtag(const fs::path& path, const std::string& etag, const std::funct
     const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
     requireHashed(EVP_DigestInit(hash.get(), isGitObject ? EVP_sha1() : EVP_sha256()));
     if (isGitObject) {
-        const std::string header = fmt::format("blob {}", fs::file_size(path));
+        const std::string header = std::format("blob {}", fs::file_size(path));
         requireHashed(EVP_DigestUpdate(hash.get(), header.c_str(), header.size() + 1));  // its final zero counts
     }
     std::ifstream file(path, std::ios::binary);
@@ -85,7 +85,9 @@ bool matchesEtag(const fs::path& path, const std::string& etag, const std::funct
     }
     std::vector<unsigned char> digest(etag.size() / 2);
     requireHashed(EVP_DigestFinal(hash.get(), digest.data(), nullptr));
-    return fmt::format("{:02x}", fmt::join(digest, "")) == etag;
+    std::string hex;
+    for (const auto byte : digest) hex += std::format("{:02x}", byte);
+    return hex == etag;
 }
 
 }  // namespace kvscope

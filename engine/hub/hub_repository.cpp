@@ -1,6 +1,7 @@
 #include "engine/hub/hub_repository.h"
 
 #include <charconv>
+#include <format>
 
 #include "engine/hub/blob_file.h"
 #include "engine/support/input_error.h"
@@ -70,7 +71,7 @@ bool HubRepository::fetchWithin(const std::string& file, long askSeconds) {
         throw InputError("Cannot use the hub cache at {}: {}. Set HF_HOME to a folder with room that you can write to.",
                          error.path1().string(), error.code().message());
     } catch (const TransferError& error) {
-        throw TransferError(fmt::format(
+        throw TransferError(std::format(
             "Cannot download {} of '{}' from {}: {}. Check the connection and run again, which resumes; or name a "
             "model's folder.",
             file, m_name, m_settings.endpoint, error.what()));
@@ -81,7 +82,7 @@ std::optional<HubRepository::RemoteFile> HubRepository::ask(const std::string& f
     if (!m_http) m_http = std::make_unique<HttpClient>(m_settings);
     std::string url;
     const auto askAt = [&](const std::string& revision) {
-        url = fmt::format("{}/{}/resolve/{}/{}", m_settings.endpoint, m_name, revision, HttpClient::escape(file));
+        url = std::format("{}/{}/resolve/{}/{}", m_settings.endpoint, m_name, revision, HttpClient::escape(file));
         return m_http->head(url, limitSeconds, [&] { m_progress(file, 0, 0); });
     };
     // Some mirrors serve only the branch, so the commit is named only once the branch has left it.
@@ -123,7 +124,7 @@ void HubRepository::refuse(const HttpReply& reply, const std::string& file) cons
             "gated, {}.",
             m_name, m_settings.endpoint, file, reply.status, tokenAdvice);
     }
-    throw TransferError(fmt::format("the server answered HTTP {}", reply.status));
+    throw TransferError(std::format("the server answered HTTP {}", reply.status));
 }
 
 bool HubRepository::isIntact(const RemoteFile& remote, const fs::path& path) const {

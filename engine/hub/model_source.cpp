@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <format>
 #include <vector>
 
 #include "engine/checkpoint/weight_index.h"
@@ -40,7 +41,7 @@ std::string suggestionFor(fs::path missing) {
     }
     if (models.empty()) return {};
     const fs::path nearest = missing.parent_path() / nearestName(missing.filename().string(), models);
-    return fmt::format(" Did you mean {}?", nearest.string());
+    return std::format(" Did you mean {}?", nearest.string());
 }
 
 }  // namespace

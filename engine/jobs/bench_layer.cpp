@@ -1,6 +1,6 @@
 #include "engine/jobs/bench_layer.h"
 
-#include <fmt/format.h>
+#include <format>
 
 #include "engine/jobs/bench_cache.h"
 #include "engine/jobs/model_setup.h"
@@ -59,7 +59,7 @@ void measureRow(Backend& backend, ColdTimer& timer, BenchCache& cache, int lane,
         measured = static_cast<bool>(runAsGraph(backend, work));
     });
     if (measured) return results.rows.push_back(std::move(row));
-    results.note(fmt::format("No graph can hold the {} of {}, which waits for the host.", row.kernel, row.format));
+    results.note(std::format("No graph can hold the {} of {}, which waits for the host.", row.kernel, row.format));
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "engine/jobs/bench_model.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <random>
 
 #include "engine/forward/forward_pass.h"
@@ -132,8 +131,7 @@ public:
 
     // Nothing may use the batch after this.
     void measureWall(bool inGraph, BenchRow& row) {
-        Samples wall = timeWall(
-            m_backend, [this] { step(); }, eagerSteps);
+        Samples wall = timeWall(m_backend, [this] { step(); }, eagerSteps);
         if (row.step) row.step->eagerWallMicroseconds = wall.median();
         for (int attempt = 0; inGraph && !row.graph && !m_cutShort && attempt < graphAttempts; ++attempt) {
             const std::function<void()> graph = runAsGraph(m_backend, [this] { step(); });
@@ -228,11 +226,11 @@ BenchResults benchModel(const BenchRequest& request, const std::vector<Format>& 
         decoding.measureWall(graphs && !varies, row);
         if (varies) {
             results.note(
-                fmt::format("{} quantizes only in some steps, so it has no graph, and its median step "
+                std::format("{} quantizes only in some steps, so it has no graph, and its median step "
                             "leaves that work out.",
                             row.format));
         } else if (graphs && !row.graph) {
-            results.note(fmt::format("{} has no graph where its step waits for the host or allocates.", row.format));
+            results.note(std::format("{} has no graph where its step waits for the host or allocates.", row.format));
         }
         results.rows.push_back(std::move(row));
     });

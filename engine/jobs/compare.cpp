@@ -1,14 +1,14 @@
 #include "engine/jobs/compare.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 
 #include "engine/jobs/corpus.h"
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/window_runner.h"
 #include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -102,18 +102,18 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
         if (outgrowsItsEngine(format, plan.lanes[lane].shape, model, ctx)) widened.push_back(format.name);
     }
     if (!widened.empty()) {
-        start.notes.push_back(fmt::format(
+        start.notes.push_back(std::format(
             "An all-f32 run makes the model's type f32 too, so these take more memory than in their engines: {}.",
-            fmt::join(widened, ", ")));
+            joined(widened, ", ")));
     }
     if (ctx > model.trainedPositions) {
         start.notes.push_back(
-            fmt::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
+            std::format("The model is made for {} tokens of context; at {} even the reference may be poor.",
                         model.trainedPositions, ctx));
     }
     if (request.windows > corpus.windows()) {
         start.notes.push_back(
-            fmt::format("The text holds only {} of the {} windows asked for.", corpus.windows(), request.windows));
+            std::format("The text holds only {} of the {} windows asked for.", corpus.windows(), request.windows));
     }
     return start;
 }

@@ -1,5 +1,6 @@
 #include "engine/jobs/corpus.h"
 
+#include <format>
 #include <limits>
 
 #include "engine/support/input_error.h"
@@ -49,7 +50,7 @@ Corpus::Corpus(const CompareRequest& request, int ctx, ModelSetup& setup) : m_ct
     if (available == 0) {
         throw InputError("The text is too short: {} has {} tokens, and one window needs {}. Give a longer text{}.",
                          source, m_tokens.size(), ctx,
-                         m_tokens.size() < smallestCtx ? "" : fmt::format(", or --ctx {} or less", m_tokens.size()));
+                         m_tokens.size() < smallestCtx ? "" : std::format(", or --ctx {} or less", m_tokens.size()));
     }
     const int byDefault = path.empty() ? std::max(1, defaultTextTokens / ctx) : available;
     m_windows = std::min(available, request.windows > 0 ? request.windows : byDefault);

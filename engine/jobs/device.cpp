@@ -1,9 +1,9 @@
 #include "engine/jobs/device.h"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
 
 #include <filesystem>
+#include <format>
 
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
@@ -28,7 +28,7 @@ std::unique_ptr<Backend> openCudaBackend() {
     void* entry = library == nullptr ? nullptr : dlsym(library, cudaModuleEntry);
     if (entry == nullptr) {
         // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps this message per thread
-        throw std::runtime_error(fmt::format("the CUDA module does not load: {}", dlerror()));
+        throw std::runtime_error(std::format("the CUDA module does not load: {}", dlerror()));
     }
     return std::unique_ptr<Backend>(reinterpret_cast<decltype(&kvscopeOpenCuda)>(entry)());
 }
@@ -42,7 +42,7 @@ Device openDevice(const DeviceRequest& request) {
             device.backend = openCudaBackend();
         } catch (const std::runtime_error& error) {
             if (request.device == "cuda") throw InputError("Cannot use a GPU: {}. Use --device cpu.", error.what());
-            device.notes.push_back(fmt::format("Running on the CPU: {}.", error.what()));
+            device.notes.push_back(std::format("Running on the CPU: {}.", error.what()));
         }
     }
     if (!device.backend) device.backend = openCpuBackend(request.threads);
@@ -62,12 +62,12 @@ void requireMemory(const Backend& backend, std::vector<MemoryNeed> needs, std::s
     std::vector<std::string> parts;
     for (const MemoryNeed& need : needs) {
         total += need.bytes;
-        if (need.bytes > 0) parts.push_back(fmt::format("{} for {}", formatBytes(need.bytes), need.purpose));
+        if (need.bytes > 0) parts.push_back(std::format("{} for {}", formatBytes(need.bytes), need.purpose));
     }
     const auto free = static_cast<double>(backend.freeBytes());
     if (total <= free) return;
     throw InputError("This run needs {} of memory ({}), and {} has {} free. {}", formatBytes(total),
-                     fmt::join(parts, ", "), backend.info().name, formatBytes(free), advice);
+                     joined(parts, ", "), backend.info().name, formatBytes(free), advice);
 }
 
 }  // namespace kvscope

@@ -1,8 +1,7 @@
 #include "engine/jobs/generate.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <numeric>
 
 #include "engine/jobs/generate_lane.h"
@@ -78,7 +77,7 @@ private:
         }
         const size_t turns = script.turns.size() + 1;
         for (size_t turn = 0; turn < turns; ++turn) {
-            const std::string ofTurn = turn > 0 ? fmt::format(", turn {}", turn) : "";
+            const std::string ofTurn = turn > 0 ? std::format(", turn {}", turn) : "";
             for (int prompt = prompts.begin; prompt < prompts.end; ++prompt) {
                 int unread = 0;
                 for (size_t lane = 0; lane < m_lanes.size(); ++lane) {
@@ -88,7 +87,7 @@ private:
                     unread = std::max(unread, replies[turn].promptTokens - replies[turn].reusedTokens);
                 }
                 const int most = m_pass.plan().stepTokens;
-                runSteps(fmt::format("Reading prompt {}{}", prompt + 1, ofTurn), divideUp(unread, most),
+                runSteps(std::format("Reading prompt {}{}", prompt + 1, ofTurn), divideUp(unread, most),
                          [&](GenerateLane& lane) { return lane.promptStep(most); });
             }
             runSteps("Generating" + ofTurn, m_rules.maxTokens, &GenerateLane::decodeStep);
@@ -165,7 +164,7 @@ Script encodeScript(const GenerateRequest& request, const Tokenizer& tokenizer, 
     const auto encodeAll = [&](const std::vector<std::string>& texts, std::string_view kind) {
         TokenLists lists;
         for (const std::string& text : texts) {
-            const std::string name = fmt::format("{} {}", kind, lists.size() + 1);
+            const std::string name = std::format("{} {}", kind, lists.size() + 1);
             requireUtf8(text, "The text of " + name);
             std::vector<int32_t>& tokens = lists.emplace_back(tokenizer.encode(text));
             if (&texts == &request.turns && tokenizer.startToken()) tokens.erase(tokens.begin());
@@ -206,7 +205,7 @@ void describeReplies(Generations& result, const Tokenizer& tokenizer, int traine
     }
     if (longest <= trainedPositions) return;
     result.notes.push_back(
-        fmt::format("The model is made for {} tokens of context, and this run reached {}.", trainedPositions, longest));
+        std::format("The model is made for {} tokens of context, and this run reached {}.", trainedPositions, longest));
 }
 
 }  // namespace

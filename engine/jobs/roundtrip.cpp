@@ -1,11 +1,10 @@
 #include "engine/jobs/roundtrip.h"
 
-#include <fmt/format.h>
-
 #include "engine/cache/kv_cache.h"
 #include "engine/checkpoint/safetensors.h"
 #include "engine/jobs/device.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 #include "kernels/device_array.h"
 
 namespace kvscope {
@@ -24,7 +23,7 @@ void roundtrip(const RoundtripRequest& request) {
     const std::vector<int64_t>& valueShape = file.tensors().at(tensorNames[Values]).shape;
     if (shape.size() != 3 || shape != valueShape || inputs[Keys].size() == 0) {
         throw InputError("In {}, k is [{}] and v is [{}]. Give both the shape [tokens, heads, dim], none of them 0.",
-                         request.inPath, fmt::join(shape, ", "), fmt::join(valueShape, ", "));
+                         request.inPath, joined(shape, ", "), joined(valueShape, ", "));
     }
     const int tokens = inputs[Keys].rows;
     const int width = inputs[Keys].columns;

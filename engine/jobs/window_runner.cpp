@@ -1,8 +1,7 @@
 #include "engine/jobs/window_runner.h"
 
 #include <algorithm>
-
-#include <fmt/core.h>
+#include <format>
 
 #include "engine/jobs/corpus.h"
 #include "engine/jobs/noise_floor.h"
@@ -54,7 +53,7 @@ WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan&
 
 void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
     m_window = window;
-    const std::string activity = fmt::format("Window {} of {}", window + 1, m_windows);
+    const std::string activity = std::format("Window {} of {}", window + 1, m_windows);
     window == 0 ? m_job.beginActivity(activity) : m_job.rename(activity);
     m_job.send(WindowTokens{window, tokens});
     m_windowTokens.upload(tokens);

@@ -1,23 +1,23 @@
 #include "engine/records/lane_wording.h"
 
-#include <fmt/format.h>
+#include <format>
 
 #include "engine/support/wording.h"
 
 namespace kvscope {
 
 std::string siteText(const Site& site) {
-    return fmt::format("layer {}, head {}, {}", site.layer, site.head, site.side == Keys ? 'K' : 'V');
+    return std::format("layer {}, head {}, {}", site.layer, site.head, site.side == Keys ? 'K' : 'V');
 }
 
 std::string countText(uint64_t count) {
-    return fmt::format("{}", fmt::group_digits(count));
+    return count < 1000 ? std::to_string(count) : std::format("{},{:03}", countText(count / 1000), count % 1000);
 }
 
 std::string faultText(const Fault& fault, const HeadStats& stats) {
     if (countOf(stats, &SideStats::values) == 0) return "-";
     const uint64_t count = countOf(stats, fault.count);
-    return count == 0 ? "0" : fmt::format("{} ({})", countText(count), fault.format(fault.shareOf(stats)));
+    return count == 0 ? "0" : std::format("{} ({})", countText(count), fault.format(fault.shareOf(stats)));
 }
 
 std::string traitsText(const LaneInfo& lane, const RunStart& start) {
@@ -26,13 +26,13 @@ std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     if (lane.unpaged) {
         traits.emplace_back("unpaged");
     } else if (lane.pageTokens != 0 && lane.pageTokens != start.pageTokens) {
-        traits.push_back(fmt::format("{}-token pages", lane.pageTokens));
+        traits.push_back(std::format("{}-token pages", lane.pageTokens));
     }
-    if (lane.residualTokens > 0) traits.push_back(fmt::format("up to {} tokens unquantized", lane.residualTokens));
+    if (lane.residualTokens > 0) traits.push_back(std::format("up to {} tokens unquantized", lane.residualTokens));
     int skipped = 0;
     for (int layer = 0; layer < std::ssize(lane.layers); ++layer) skipped += lane.skips(layer) ? 1 : 0;
-    if (skipped > 0) traits.push_back(fmt::format("{} of {} layers unquantized", skipped, lane.layers.size()));
-    return fmt::format("{}", fmt::join(traits, "; "));
+    if (skipped > 0) traits.push_back(std::format("{} of {} layers unquantized", skipped, lane.layers.size()));
+    return joined(traits, "; ");
 }
 
 bool isExact(std::string_view compute, std::string_view reference) {
@@ -46,7 +46,7 @@ bool isExact(const RunStart& start) {
 std::string failedReferenceText(const std::string& reference) {
     // Both have the range of f32, so no wider type would help.
     const bool cannotOverflow = lowerCase(reference) == "bf16" || lowerCase(reference) == "fp32";
-    return fmt::format("The reference, {}, gave logits that are not finite, so nothing can be measured against it. {}",
+    return std::format("The reference, {}, gave logits that are not finite, so nothing can be measured against it. {}",
                        reference,
                        cannotOverflow ? "The weights are damaged or do not fit config.json: get the checkpoint again."
                                       : "Its range may be too narrow for this model: make bf16 the reference.");
@@ -55,22 +55,22 @@ std::string failedReferenceText(const std::string& reference) {
 std::string zeroHeadsText(const RunResults& results) {
     const std::vector<Site> sites = zeroHeads(results);
     if (sites.empty()) return {};
-    return fmt::format("The model's own K or V is all zero in {} {}, first in {}. Relative errors have no value there.",
+    return std::format("The model's own K or V is all zero in {} {}, first in {}. Relative errors have no value there.",
                        sites.size(), sites.size() == 1 ? "place" : "places", siteText(sites.front()));
 }
 
 std::string warningText(const LaneSummary& lane, const RunStart& start) {
     if (lane.quantizedNothing()) {
         const bool waits = start.lanes[lane.lane].residualTokens > 0;
-        return fmt::format(
+        return std::format(
             "{} {}, so it is not ranked. {}", lane.name, quantizedNothingText,
             waits ? "Use a longer context, or let it start earlier." : "It leaves every layer in the model's type.");
     }
     const std::string where = lane.firstNonFinite ? siteText(*lane.firstNonFinite) : "";
     if (lane.standing != Standing::Failed) {
-        return where.empty() ? "" : fmt::format("{} holds NaN or infinity, first in {}.", lane.name, where);
+        return where.empty() ? "" : std::format("{} holds NaN or infinity, first in {}.", lane.name, where);
     }
-    return fmt::format("{} failed: its logits were not finite. {}", lane.name,
+    return std::format("{} failed: its logits were not finite. {}", lane.name,
                        where.empty() ? "No NaN or infinity was counted in its cache."
                                      : "NaN or infinity first appears in " + where + ".");
 }

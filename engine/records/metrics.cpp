@@ -1,9 +1,8 @@
 #include "engine/records/metrics.h"
 
-#include <fmt/core.h>
-
 #include <bit>
 #include <cmath>
+#include <format>
 
 #include "engine/support/wording.h"
 
@@ -31,7 +30,7 @@ double sqnr(const HeadStats& head, const SideInfos& /*sides*/) {
     return -10 * std::log10(noiseRatio(head.sides[S].error));
 }
 
-template <Side S, uint64_t SideStats::*Count>
+template <Side S, uint64_t SideStats::* Count>
 double share(const HeadStats& head, const SideInfos& /*sides*/) {
     return ratio(static_cast<double>(head.sides[S].*Count), static_cast<double>(head.sides[S].values));
 }
@@ -48,10 +47,10 @@ double codesUsed(const HeadStats& head, const SideInfos& sides) {
 std::string significant(double value) {
     if (value == 0) return "0";
     const double magnitude = std::abs(value);
-    if (magnitude < 1e-4 || magnitude >= 1e7) return fmt::format("{:.2e}", value);
+    if (magnitude < 1e-4 || magnitude >= 1e7) return std::format("{:.2e}", value);
     // The factor lets 9.996 count as 10.0.
     const int decimals = 2 - static_cast<int>(std::floor(std::log10(magnitude * 1.0005)));
-    return fmt::format("{:.{}f}", value, std::max(decimals, 0));
+    return std::format("{:.{}f}", value, std::max(decimals, 0));
 }
 
 constexpr std::string_view sqnrText =
@@ -70,18 +69,18 @@ std::string Metric::format(double value) const {
     case Notation::Significant:
         break;
     case Notation::Perplexity:
-        return value < 1000 ? fmt::format("{:.3f}", value) : significant(value);
+        return value < 1000 ? std::format("{:.3f}", value) : significant(value);
     case Notation::Percent:
         // Rounding must not turn "nearly all" into "all".
         return significant(value < 1 ? std::min(100 * value, 99.9) : 100 * value) + "%";
     case Notation::Decibels:
-        return fmt::format("{:.1f} dB", value);
+        return std::format("{:.1f} dB", value);
     case Notation::Bytes:
         return formatBytes(value);
     case Notation::Microseconds:
     case Notation::GigabytesPerSecond:
     case Notation::TeraflopsPerSecond:
-        return fmt::format("{} {}", significant(value), unit);
+        return std::format("{} {}", significant(value), unit);
     case Notation::Ratio:
         return significant(value) + "x";
     }
@@ -199,7 +198,7 @@ std::span<const Fault> faults() {
     return table;
 }
 
-uint64_t countOf(const HeadStats& stats, uint64_t SideStats::*count) {
+uint64_t countOf(const HeadStats& stats, uint64_t SideStats::* count) {
     return stats.sides[Keys].*count + stats.sides[Values].*count;
 }
 

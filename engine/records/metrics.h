@@ -67,7 +67,7 @@ extern const Metric ceilingShare;
 
 // The parts of a cache: all of its pool, and the pages of unquantized tokens beside it.
 struct MemoryPart : Metric {
-    int64_t MemoryUse::*bytes = nullptr;
+    int64_t MemoryUse::* bytes = nullptr;
 };
 
 std::span<const MemoryPart> memoryParts();
@@ -77,7 +77,7 @@ double heldBytesPerToken(const MemoryUse& use);
 
 // A way in which a cache loses a value.
 struct Fault : Metric {
-    uint64_t SideStats::*count = nullptr;
+    uint64_t SideStats::* count = nullptr;
 
     // Over K and V; NaN if nothing was stored.
     double shareOf(const HeadStats& stats) const;
@@ -85,7 +85,7 @@ struct Fault : Metric {
 
 std::span<const Fault> faults();
 // Over K and V.
-uint64_t countOf(const HeadStats& stats, uint64_t SideStats::*count);
+uint64_t countOf(const HeadStats& stats, uint64_t SideStats::* count);
 
 // In the units of the four kernel metrics; NaN where nothing was measured.
 double microsecondsPerCall(const KernelTime& time);

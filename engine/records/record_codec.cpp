@@ -31,9 +31,7 @@ struct AnyMember {
 };
 
 template <typename T, typename... Fields>
-concept HasMoreMembersThan = requires {
-    T{std::declval<Fields>()..., AnyMember()};
-};
+concept HasMoreMembersThan = requires { T{std::declval<Fields>()..., AnyMember()}; };
 
 template <typename T>
 void encodeValue(const T& value, std::string& bytes);

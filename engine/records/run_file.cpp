@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <format>
 #include <fstream>
 #include <system_error>
 
@@ -50,7 +51,7 @@ bool readRecords(std::istream& file, RunResults& results) {
 GrowingRunFile::GrowingRunFile(std::filesystem::path path) : m_path(std::move(path)) {
     std::error_code absent;
     if (isStream(m_path) || !std::filesystem::exists(m_path, absent)) return;
-    m_beside = std::filesystem::canonical(m_path, absent).replace_extension(fmt::format("partial-{}.kvs", getpid()));
+    m_beside = std::filesystem::canonical(m_path, absent).replace_extension(std::format("partial-{}.kvs", getpid()));
 }
 
 void GrowingRunFile::append(const Record& record) {
@@ -115,7 +116,7 @@ RunResults openRun(const std::filesystem::path& path) {
         if (!whole || !results.end) note = "The file ends before the run does. These are the results up to there.";
     } catch (const InputError& error) {
         if (!results.start) throw InputError("Cannot open {}. {}", path.string(), error.what());
-        note = fmt::format("These are the results up to a fault in the file. {}", error.what());
+        note = std::format("These are the results up to a fault in the file. {}", error.what());
     }
     if (!file.is_open() || file.bad()) {
         throw InputError("Cannot read {}: {}. Check the path.", path.string(), lastSystemError());

@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 
 #include "engine/records/metrics.h"
 #include "engine/report/bench_reports.h"
@@ -15,11 +14,11 @@ namespace {
 std::string clocksText(const BenchConditions& conditions) {
     if (conditions.highestClockMhz == 0) return "unknown";
     const std::string lowest =
-        conditions.lowestClockMhz < conditions.highestClockMhz ? fmt::format("{} to ", conditions.lowestClockMhz) : "";
+        conditions.lowestClockMhz < conditions.highestClockMhz ? std::format("{} to ", conditions.lowestClockMhz) : "";
     const std::string throttled = conditions.throttledBy.empty()
                                       ? "not throttled"
-                                      : fmt::format("throttled by: {}", fmt::join(conditions.throttledBy, ", "));
-    return fmt::format("SM {}{} MHz, memory {} MHz, {}", lowest, conditions.highestClockMhz, conditions.memoryClockMhz,
+                                      : std::format("throttled by: {}", joined(conditions.throttledBy, ", "));
+    return std::format("SM {}{} MHz, memory {} MHz, {}", lowest, conditions.highestClockMhz, conditions.memoryClockMhz,
                        throttled);
 }
 
@@ -28,25 +27,25 @@ std::string conditionsText(const BenchResults& results) {
     std::vector<TableRow> rows{
         {"Device", deviceLine(results.device, results.compute, results.pageTokens)},
         {"Clocks", clocksText(conditions)},
-        {"Timer", fmt::format("{}, {} records dropped", timerLabel(results.timer), conditions.droppedRecords)}};
+        {"Timer", std::format("{}, {} records dropped", timerLabel(results.timer), conditions.droppedRecords)}};
     if (!results.rows.empty()) {
         const auto [queryHeads, kvHeads, headDim] = results.rows.front().heads;
-        rows.push_back({"Heads", fmt::format("{} query and {} KV, of size {}", queryHeads, kvHeads, headDim)});
+        rows.push_back({"Heads", std::format("{} query and {} KV, of size {}", queryHeads, kvHeads, headDim)});
     }
     if (results.ragged) rows.push_back({"Lengths", "uniform from an eighth of the context to all of it"});
-    if (results.window > 0) rows.push_back({"Window", fmt::format("{} tokens", results.window)});
+    if (results.window > 0) rows.push_back({"Window", std::format("{} tokens", results.window)});
     return table("<<", rows) + notesText(results.notes);
 }
 
 std::string percent(double share) {
-    return fmt::format("{:.0f}%", 100 * share);
+    return std::format("{:.0f}%", 100 * share);
 }
 
 std::string errorCell(const BenchRow& row) {
     const double error = row.relativeError;
     return (row.passed() ? "" : "FAILED ") + (error == 0          ? "0"
                                               : std::isnan(error) ? "NaN"
-                                                                  : fmt::format("{:.0e}", error));
+                                                                  : std::format("{:.0e}", error));
 }
 
 // A table of kernel times, and one of what a call costs besides.
@@ -84,11 +83,11 @@ std::string layerText(const BenchResults& results) {
 
 std::string breakEvenCell(const BreakEven& even) {
     if (even.lastBehind && even.firstAhead) {
-        return fmt::format("between {} and {} (about {:.0f}, interpolated)", *even.lastBehind, *even.firstAhead,
+        return std::format("between {} and {} (about {:.0f}, interpolated)", *even.lastBehind, *even.firstAhead,
                            even.interpolatedCtx);
     }
-    if (even.firstAhead) return fmt::format("already at {}, the shortest measured", *even.firstAhead);
-    return fmt::format("never, up to {}", even.lastBehind.value_or(0));
+    if (even.firstAhead) return std::format("already at {}, the shortest measured", *even.firstAhead);
+    return std::format("never, up to {}", even.lastBehind.value_or(0));
 }
 
 std::string modelText(const BenchResults& results) {
@@ -97,13 +96,13 @@ std::string modelText(const BenchResults& results) {
     for (const BenchRow& row : results.rows) {
         const ModelGains gains = gainsOf(results, row);
         rows.push_back({row.format, std::to_string(row.batch), std::to_string(row.ctx), row.graph ? "yes" : "no",
-                        fmt::format("{:.1f}", tokensPerSecondOf(row)), percent(row.wallSpread),
+                        std::format("{:.1f}", tokensPerSecondOf(row)), percent(row.wallSpread),
                         percent(row.step.value_or(ModelStep{}).attentionMicroseconds / row.microseconds),
-                        fmt::format("{:.2f}x", gains.attention), fmt::format("{:.2f}x", gains.model), errorCell(row)});
+                        std::format("{:.2f}x", gains.attention), std::format("{:.2f}x", gains.model), errorCell(row)});
     }
     const std::string text =
         tableOfNames(0, "<>>>>>>>>>", rows) + '\n' +
-        paragraph(fmt::format(
+        paragraph(std::format(
             "Tokens/s is from the median wall time of a decoding step, whose interquartile range is the spread. "
             "Attention is those kernels' share of all kernel time. Both gains are over {}: that of the attention "
             "kernels "

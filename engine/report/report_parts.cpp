@@ -1,15 +1,15 @@
 #include "engine/report/report_parts.h"
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
+
+#include <format>
 
 #include "engine/report/terminal_text.h"
 
 namespace kvscope {
 
 std::string deviceLine(std::string_view device, std::string_view compute, int pageTokens) {
-    return fmt::format("{}, {} compute, {}-token pages", device, compute, pageTokens);
+    return std::format("{}, {} compute, {}-token pages", device, compute, pageTokens);
 }
 
 std::string notesText(const std::vector<std::string>& notes) {

@@ -1,8 +1,7 @@
 #include "engine/report/terminal_text.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <numeric>
 #include <span>
 #include <sstream>
@@ -15,9 +14,9 @@ namespace {
 constexpr size_t lineColumns = 100;
 constexpr std::string_view columnGap = "  ";
 
-// fmt pads by display width, in which a letter is never wider than its bytes are many.
+// std::format pads by display width, in which a letter is never wider than its bytes are many.
 size_t columnsOf(std::string_view text) {
-    return 2 * text.size() - fmt::formatted_size("{:<{}}", text, text.size());
+    return 2 * text.size() - std::formatted_size("{:<{}}", text, text.size());
 }
 
 // Makes the cells printable, and gives each column's width.
@@ -35,8 +34,8 @@ std::vector<size_t> printableWidths(std::vector<TableRow>& rows, size_t columns)
 std::string lineOf(std::span<const std::string> cells, std::string_view alignments, std::span<const size_t> widths) {
     std::string line;
     for (size_t column = 0; column < cells.size(); ++column) {
-        line += alignments[column] == '<' ? fmt::format("{:<{}}", cells[column], widths[column])
-                                          : fmt::format("{:>{}}", cells[column], widths[column]);
+        line += alignments[column] == '<' ? std::format("{:<{}}", cells[column], widths[column])
+                                          : std::format("{:>{}}", cells[column], widths[column]);
         line += columnGap;
     }
     return line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
@@ -52,7 +51,7 @@ std::string printable(std::string_view text) {
         const bool twoByteControl = valid[at] == '\xc2' && static_cast<uint8_t>(valid[at + 1]) < 0xa0;
         if (twoByteControl) ++at;
         const auto byte = static_cast<uint8_t>(valid[at]);
-        shown += twoByteControl || byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : valid.substr(at, 1);
+        shown += twoByteControl || byte < 0x20 || byte == 0x7f ? std::format("\\x{:02x}", byte) : valid.substr(at, 1);
     }
     return shown;
 }

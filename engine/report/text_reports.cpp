@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 
 #include "engine/records/lane_wording.h"
 #include "engine/report/report_parts.h"
@@ -21,13 +20,13 @@ std::string outcomeLine(const std::optional<RunEnd>& end) {
     if (!end) return "unfinished, so the results are partial";
     const std::string duration = formatDuration(end->seconds);
     if (end->outcome == Outcome::Finished) return "finished in " + duration;
-    return fmt::format("{} after {}, so the results are partial",
+    return std::format("{} after {}, so the results are partial",
                        end->outcome == Outcome::Stopped ? "stopped" : "failed", duration);
 }
 
 std::string conditionsText(const RunResults& results, const RunStart& start) {
-    return table("<<", {{"Model", fmt::format("{} ({}, {} layers)", start.model, start.family, start.layers.size())},
-                        {"Text", fmt::format("{}, {} x {} tokens, {} positions scored", start.text, start.windows,
+    return table("<<", {{"Model", std::format("{} ({}, {} layers)", start.model, start.family, start.layers.size())},
+                        {"Text", std::format("{}, {} x {} tokens, {} positions scored", start.text, start.windows,
                                              start.ctx, scoredPositions(results))},
                         {"Device", deviceLine(start.device, start.compute, start.pageTokens)},
                         {"Run", outcomeLine(results.end)}}) +
@@ -36,8 +35,8 @@ std::string conditionsText(const RunResults& results, const RunStart& start) {
 
 std::string rankCell(const LaneSummary& lane) {
     if (lane.lane == 0) return "ref";
-    if (lane.standing == Standing::WithinNoise) return fmt::format("{}~", lane.rank);
-    return lane.rank == 0 ? "-" : fmt::format("{}{}", lane.rank, lane.tiedWithPrevious ? "=" : "");
+    if (lane.standing == Standing::WithinNoise) return std::format("{}~", lane.rank);
+    return lane.rank == 0 ? "-" : std::format("{}{}", lane.rank, lane.tiedWithPrevious ? "=" : "");
 }
 
 TableRow qualityRow(const LaneSummary& lane) {
@@ -59,14 +58,14 @@ TableRow qualityRow(const LaneSummary& lane) {
 std::string noiseFloorText(const std::optional<NoiseFloor>& floor) {
     if (!floor) return "The noise floor was not measured.";
     if (!std::isfinite(floor->kl)) return "There is no noise floor: the logits of its sample were not finite.";
-    return fmt::format("The noise floor is {}: the KL between an unquantized and an all-f32 pass, on {} positions.",
+    return std::format("The noise floor is {}: the KL between an unquantized and an all-f32 pass, on {} positions.",
                        metrics::noiseFloor.format(floor->kl), floor->positions);
 }
 
 std::string legend(const Lanes& lanes, const RunStart& start) {
     std::string text;
     if (std::ranges::count(lanes, Standing::WithinNoise, &LaneSummary::standing) > 0) {
-        text += paragraph(fmt::format("~ Within rounding noise (under {} times the floor), so listed by size. {}",
+        text += paragraph(std::format("~ Within rounding noise (under {} times the floor), so listed by size. {}",
                                       noiseMargin,
                                       isExact(start) ? "" : "To rank by KL, use --compute f32 --reference fp32."));
     }
@@ -88,7 +87,7 @@ std::string qualityText(const RunResults& results, const RunStart& start, const 
         {"Rank", "Format", label(klMean), "95% interval", label(klP99), label(top1Agreement), label(perplexity)}};
     for (const LaneSummary& lane : lanes) rows.push_back(qualityRow(lane));
     return tableOfNames(1, "<<>>>>>", rows) + '\n' +
-           paragraph(fmt::format("KL is in {}, against {}; lower is better. {}", klMean.unit, lanes.front().name,
+           paragraph(std::format("KL is in {}, against {}; lower is better. {}", klMean.unit, lanes.front().name,
                                  noiseFloorText(results.noiseFloor))) +
            legend(lanes, start);
 }
@@ -135,7 +134,7 @@ std::string costText(const RunStart& start, const Lanes& lanes) {
         for (TableRow& row : rows) row.erase(row.begin() + heldColumn);
     }
     return tableOfNames(0, '<' + std::string(rows.front().size() - 1, '>'), rows) + '\n' + heldNote +
-           paragraph(fmt::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
+           paragraph(std::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
                                  "ceiling is the speed of only reading as many bytes. {}",
                                  start.ctx, timerLabel(start.timer), kernelCaveat));
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <format>
 #include <system_error>
 
 #include "engine/support/input_error.h"
@@ -59,12 +60,12 @@ fs::path hubBlobOf(const fs::path& path) {
 std::string adviceToReplace(const fs::path& path, std::string_view otherwise) {
     const fs::path blob = hubBlobOf(path);
     if (blob.empty()) return std::string(otherwise);
-    return fmt::format("Delete {} and run again with the model's hub name, which downloads it anew.", blob.string());
+    return std::format("Delete {} and run again with the model's hub name, which downloads it anew.", blob.string());
 }
 
 MappedFile::MappedFile(const fs::path& path) {
     const File file = openForReading(path);
-    struct stat status {};
+    struct stat status{};
     if (fstat(fileno(file.get()), &status) != 0) refuseReading(path);
     if (status.st_size == 0) return;
     const auto size = static_cast<size_t>(status.st_size);

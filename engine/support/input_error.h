@@ -1,7 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
-
+#include <format>
 #include <stdexcept>
 #include <utility>
 
@@ -11,8 +10,8 @@ namespace kvscope {
 class InputError : public std::runtime_error {
 public:
     template <typename... Arguments>
-    explicit InputError(fmt::format_string<Arguments...> message, Arguments&&... arguments)
-        : std::runtime_error(fmt::format(message, std::forward<Arguments>(arguments)...)) {}
+    explicit InputError(std::format_string<Arguments...> message, Arguments&&... arguments)
+        : std::runtime_error(std::format(message, std::forward<Arguments>(arguments)...)) {}
 };
 
 }  // namespace kvscope

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <format>
 #include <optional>
 #include <set>
 
@@ -48,7 +49,7 @@ fs::path targetOf(const fs::path& path) {
 }
 
 fs::path draftFor(const fs::path& target) {
-    return target.parent_path() / fmt::format(".kvscope-{}.tmp", gettid());
+    return target.parent_path() / std::format(".kvscope-{}.tmp", gettid());
 }
 
 bool hasNameOfModelFile(const fs::path& path) {
@@ -109,7 +110,7 @@ void OutputFile::sync() {
 }
 
 void OutputFile::require(bool succeeded) const {
-    if (!succeeded) throw std::runtime_error(fmt::format("Cannot write {}: {}.", m_name.string(), lastSystemError()));
+    if (!succeeded) throw std::runtime_error(std::format("Cannot write {}: {}.", m_name.string(), lastSystemError()));
 }
 
 void writeFile(const fs::path& path, std::string_view contents) {

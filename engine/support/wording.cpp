@@ -1,11 +1,10 @@
 #include "engine/support/wording.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cmath>
+#include <format>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -29,19 +28,19 @@ size_t editDistance(std::string_view from, std::string_view to) {
 }  // namespace
 
 std::string formatBytes(double bytes) {
-    if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
+    if (bytes < 1024) return std::format("{:.0f} B", bytes);
     constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;
     for (bytes /= 1024; bytes >= 1024 && unit + 1 < units.size(); ++unit) bytes /= 1024;
-    return fmt::format("{:.1f} {}", bytes, units[unit]);
+    return std::format("{:.1f} {}", bytes, units[unit]);
 }
 
 std::string formatDuration(double seconds) {
     const long whole = std::lround(seconds);
-    if (seconds < 9.95) return fmt::format("{:.1f} s", seconds);
-    if (whole < 60) return fmt::format("{} s", whole);
-    if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-    return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+    if (seconds < 9.95) return std::format("{:.1f} s", seconds);
+    if (whole < 60) return std::format("{} s", whole);
+    if (whole < 3600) return std::format("{} min {:02} s", whole / 60, whole % 60);
+    return std::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
 
 std::string nearestName(std::string_view typed, std::span<const std::string> candidates) {

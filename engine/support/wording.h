@@ -1,8 +1,11 @@
 #pragma once
 
+#include <format>
+#include <iterator>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 // Pieces of text that messages, tables and views share.
 namespace kvscope {
@@ -17,5 +20,13 @@ std::string formatDuration(double seconds);
 std::string nearestName(std::string_view typed, std::span<const std::string> candidates);
 
 std::string lowerCase(std::string_view text);
+
+std::string joined(const auto& items, std::string_view separator) {
+    std::string text;
+    std::string_view before;
+    for (const auto& item : items)
+        std::format_to(std::back_inserter(text), "{}{}", std::exchange(before, separator), item);
+    return text;
+}
 
 }  // namespace kvscope

@@ -1,7 +1,6 @@
 #include "engine/tokenizer/added_tokens.h"
 
-#include <fmt/core.h>
-
+#include <format>
 #include <utility>
 
 #include "engine/tokenizer/pattern.h"
@@ -18,7 +17,7 @@ uint64_t edge(size_t node, char byte) {
 }
 
 bool touchesWord(std::string_view before, std::string_view after) {
-    static const Pattern word = Pattern::regex(fmt::format("[{}]", wordCharacters));
+    static const Pattern word = Pattern::regex(std::format("[{}]", wordCharacters));
     return (!before.empty() && word.occursIn(before.substr(before.size() - lastCharacter(before).bytes))) ||
            (!after.empty() && word.occursIn(after.substr(0, firstCharacter(after).bytes)));
 }
@@ -51,7 +50,7 @@ AddedTokens readAddedTokens(const Setting& list, const Vocabulary& vocabulary, s
         }
         if (token.text.empty()) content.refuseAsMalformed("is empty once normalized");
         if (token.text.size() > longestTokenBytes) {
-            content.refuseAsUnimplemented(fmt::format("a token of more than {} bytes", longestTokenBytes));
+            content.refuseAsUnimplemented(std::format("a token of more than {} bytes", longestTokenBytes));
         }
         tokens.insert_or_assign(id, std::move(token));
     }

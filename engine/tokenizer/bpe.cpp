@@ -1,6 +1,7 @@
 #include "engine/tokenizer/bpe.h"
 
 #include <algorithm>
+#include <format>
 #include <utility>
 
 #include "engine/support/input_error.h"
@@ -38,7 +39,7 @@ BpeModel::BpeModel(const Setting& model)
       m_prefersWholeWords(model["ignore_merges"].flag(false)) {
     const bool fallsBackOnBytes = model["byte_fallback"].flag(false);
     for (size_t byte = 0; byte < m_byteTokens.size(); ++byte) {
-        m_byteTokens[byte] = fallsBackOnBytes ? m_vocabulary.find(fmt::format("<0x{:02X}>", byte)) : noToken;
+        m_byteTokens[byte] = fallsBackOnBytes ? m_vocabulary.find(std::format("<0x{:02X}>", byte)) : noToken;
     }
     if (const Setting unknown = model["unk_token"]; unknown.isSet()) {
         m_unknownText = unknown.text();

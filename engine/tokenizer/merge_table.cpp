@@ -1,8 +1,7 @@
 #include "engine/tokenizer/merge_table.h"
 
-#include <fmt/core.h>
-
 #include <bit>
+#include <format>
 #include <nlohmann/json.hpp>
 
 #include "engine/tokenizer/utf8.h"
@@ -22,7 +21,7 @@ std::pair<std::string_view, std::string_view> halvesOf(const nlohmann::json& mer
     const std::string_view line = merge.is_string() ? textOf(merge) : "";
     const size_t space = line.find(' ');
     if (space == std::string_view::npos || space != line.rfind(' ')) {
-        merges.refuseAsMalformed(fmt::format("holds {}, which is not a pair of tokens", excerpt(merge)));
+        merges.refuseAsMalformed(std::format("holds {}, which is not a pair of tokens", excerpt(merge)));
     }
     return {line.substr(0, space), line.substr(space + 1)};
 }
@@ -48,7 +47,7 @@ MergeTable::MergeTable(const Setting& merges, const Vocabulary& vocabulary)
             const int32_t id = vocabulary.find(token);
             if (id != noToken) return id;
             merges.refuseAsMalformed(
-                fmt::format("holds {}, but the vocabulary lacks {}", excerpt(entry), inQuotes(token)));
+                std::format("holds {}, but the vocabulary lacks {}", excerpt(entry), inQuotes(token)));
         };
         const auto [left, right] = halvesOf(entry, merges);
         const Merge merge{idOf(left), idOf(right), idOf(joined.assign(left).append(right)), rank++};

@@ -1,8 +1,7 @@
 #include "engine/tokenizer/oniguruma_syntax.h"
 
-#include <fmt/core.h>
-
 #include <cctype>
+#include <format>
 
 namespace kvscope::tokenizer {
 namespace {
@@ -106,7 +105,7 @@ private:
         case 'v':
             return R"(\x0B)";
         case 'u':
-            return fmt::format(R"(\x{{{}}})", take(4));
+            return std::format(R"(\x{{{}}})", take(4));
         case 'x':
             return hexadecimalEscape();
         case 'p':
@@ -126,7 +125,7 @@ private:
 
     // Without braces it is a byte, which from 0x80 is only part of a character.
     std::string hexadecimalEscape() {
-        if (m_rest.starts_with('{')) return fmt::format(R"(\x{{{}}})", braced());
+        if (m_rest.starts_with('{')) return std::format(R"(\x{{{}}})", braced());
         if (take(1).front() > '7') refuse();
         return construct();
     }
@@ -134,17 +133,17 @@ private:
     // A longer name than a general category's is taken for a script. Without "sc:", PCRE2 adds script extensions.
     std::string property(char letter) {
         const std::string_view name = braced();
-        return fmt::format(R"(\{}{{{}{}}})", letter, name.size() > 2 ? "sc:" : "", name);
+        return std::format(R"(\{}{{{}{}}})", letter, name.size() > 2 ? "sc:" : "", name);
     }
 
     std::string wordEscape(char letter) const {
         if (m_classDepth > 0 && letter == 'w') return std::string(wordMembers);
         if (m_classDepth > 0) refuse();
-        const std::string members = fmt::format("{}{}", wordMembers, latin1Numbers);
-        if (letter == 'w') return fmt::format("[{}]", members);
-        if (letter == 'W') return fmt::format("[^{}]", members);
-        if (letter == 'b') return fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", members);
-        if (letter == 'B') return fmt::format("(?:(?<=[{0}])(?=[{0}])|(?<![{0}])(?![{0}]))", members);
+        const std::string members = std::format("{}{}", wordMembers, latin1Numbers);
+        if (letter == 'w') return std::format("[{}]", members);
+        if (letter == 'W') return std::format("[^{}]", members);
+        if (letter == 'b') return std::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", members);
+        if (letter == 'B') return std::format("(?:(?<=[{0}])(?=[{0}])|(?<![{0}])(?![{0}]))", members);
         refuse();
     }
 

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 
 #include <array>
+#include <format>
 #include <limits>
 
 #include "engine/support/input_error.h"
@@ -69,9 +70,9 @@ Pattern::Pattern(std::string_view source, uint32_t options, const Setting* origi
                                nullptr),
                  pcre2_code_free);
     if (!m_code) {
-        const std::string fault = fmt::format("a regex that PCRE2 cannot compile ({})", describeError(error));
+        const std::string fault = std::format("a regex that PCRE2 cannot compile ({})", describeError(error));
         if (origin != nullptr) origin->refuseAsUnimplemented(fault);
-        throw std::runtime_error(fmt::format("{} is {}.", source, fault));
+        throw std::runtime_error(std::format("{} is {}.", source, fault));
     }
     pcre2_jit_compile(m_code.get(), PCRE2_JIT_COMPLETE);  // where this fails, pcre2_match interprets
 }

@@ -1,6 +1,6 @@
 #include "engine/tokenizer/pre_tokenizers.h"
 
-#include <fmt/core.h>
+#include <format>
 
 #include "engine/tokenizer/byte_alphabet.h"
 #include "engine/tokenizer/pattern.h"
@@ -101,7 +101,7 @@ Step readSplitter(const Setting& step) {
                          step["behavior"].isSet() ? readBehavior(step["behavior"]) : Behavior::isolated);
     }
     if (type == "Whitespace") {
-        return splitStep(Pattern::regex(fmt::format(R"([{0}]+|[^{0}\p{{White_Space}}]+)", wordCharacters)),
+        return splitStep(Pattern::regex(std::format(R"([{0}]+|[^{0}\p{{White_Space}}]+)", wordCharacters)),
                          Behavior::removed, true);
     }
     if (type == "WhitespaceSplit") return splitStep(Pattern::regex(R"(\p{White_Space})"), Behavior::removed);

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <format>
+
 #include "engine/support/input_error.h"
 #include "engine/tokenizer/utf8.h"
 
@@ -20,14 +22,14 @@ Setting Setting::operator[](std::string_view key) const {
     require(m_value->is_object(), "an object");
     const auto member = m_value->find(key);
     return child(member == m_value->end() ? missing : *member,
-                 fmt::format("{}{}{:.60}", m_place, m_place.empty() ? "" : ".", key));
+                 std::format("{}{}{:.60}", m_place, m_place.empty() ? "" : ".", key));
 }
 
 std::vector<Setting> Setting::elements() const {
     require(m_value->is_array(), "an array");
     std::vector<Setting> all;
     for (const nlohmann::json& element : *m_value) {
-        all.push_back(child(element, fmt::format("{}[{}]", m_place, all.size())));
+        all.push_back(child(element, std::format("{}[{}]", m_place, all.size())));
     }
     return all;
 }
@@ -53,7 +55,7 @@ bool Setting::flag() const {
 
 int32_t Setting::integer() const {
     require(m_value->is_number_unsigned() && m_value->get<uint64_t>() <= largestTokenId,
-            fmt::format("a whole number from 0 to {}", largestTokenId));
+            std::format("a whole number from 0 to {}", largestTokenId));
     return m_value->get<int32_t>();
 }
 
@@ -76,14 +78,14 @@ std::vector<Setting> Setting::steps(std::string_view sequenceKey) const {
         } else {
             opened.push_back(next);
         }
-        if (opened.size() > mostSteps) refuseAsUnimplemented(fmt::format("more than {} steps", mostSteps));
+        if (opened.size() > mostSteps) refuseAsUnimplemented(std::format("more than {} steps", mostSteps));
     }
     return opened;
 }
 
 void Setting::require(bool holds, std::string_view kind) const {
     if (holds) return;
-    refuseAsMalformed(isSet() ? fmt::format("must be {}, not {}", kind, excerpt(*m_value)) : "is missing");
+    refuseAsMalformed(isSet() ? std::format("must be {}, not {}", kind, excerpt(*m_value)) : "is missing");
 }
 
 void Setting::refuseAsMalformed(std::string_view fault) const {
@@ -103,7 +105,7 @@ void Setting::refuseValue() const {
 }
 
 std::string excerpt(const nlohmann::json& value) {
-    return fmt::format("{:.60}", value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    return std::format("{:.60}", value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 std::string inQuotes(std::string_view text) {

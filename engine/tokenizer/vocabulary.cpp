@@ -1,8 +1,7 @@
 #include "engine/tokenizer/vocabulary.h"
 
-#include <fmt/core.h>
-
 #include <bit>
+#include <format>
 #include <nlohmann/json.hpp>
 
 namespace kvscope::tokenizer {
@@ -16,7 +15,7 @@ Vocabulary::Vocabulary(const Setting& vocab) {
         const int32_t id = plausible ? value.get<int32_t>() : vocab[token].integer();
         if (contains(id)) {
             vocab.refuseAsMalformed(
-                fmt::format("gives the id {} to both {} and {}", id, inQuotes(text(id)), inQuotes(token)));
+                std::format("gives the id {} to both {} and {}", id, inQuotes(text(id)), inQuotes(token)));
         }
         if (id >= idLimit()) m_texts.resize(id + 1);
         m_texts[id] = token;

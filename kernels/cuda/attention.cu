@@ -22,15 +22,6 @@ __global__ void __launch_bounds__(mergeWarps* warpLanes) mergeSplits(const __gri
         plan.mergeSplits(blockIdx.x / queryHeads, blockIdx.x % queryHeads, block);
 }
 
-bool attendOnHopper([[maybe_unused]] const Gpu& gpu, [[maybe_unused]] AttentionPlan& plan,
-                    [[maybe_unused]] Scratch& scratch) {
-#ifdef KVSCOPE_WARPGROUPS
-    return attendInWarpgroups(gpu, plan, scratch);
-#else
-    return false;
-#endif
-}
-
 }  // namespace
 
 // The best length of a split fills some number of waves as far as it can.
@@ -85,7 +76,7 @@ void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch) {
     plan.rows = plan.queriesPerSequence * plan.headsPerKvHead.value();
     if (!suitsTensorCores(call)) {
         attendInF32(gpu, plan, scratch);
-    } else if (!attendOnHopper(gpu, plan, scratch)) {
+    } else if (!attendInWarpgroups(gpu, plan, scratch)) {
         withChannelBlocks(call.cache.layout.headDim,
                           [&](auto blocks) { attendOnTensorCores<decltype(blocks)::value>(gpu, plan, scratch); });
     }

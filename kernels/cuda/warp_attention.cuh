@@ -242,7 +242,7 @@ private:
                                         NarrowOperand (&scaled)[RowTiles]) {
 #pragma unroll
         for (int index = 0; index < RowTiles * 2; ++index) {
-            const float(&pair)[2] = weights[index / 2].at[index % 2];
+            const float (&pair)[2] = weights[index / 2].at[index % 2];
             const float scale = scales.of[index % 2];
             scaled[index / 2].halves[index % 2] = transposed(packPair<Type>(pair[0] * scale, pair[1] * scale));
         }

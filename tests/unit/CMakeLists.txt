@@ -2,8 +2,6 @@
 kvscope_library(backend_suite backend_suite kvscope_format Qt6::Test)
 set_target_properties(kvscope_backend_suite PROPERTIES AUTOMOC ON)
 target_compile_options(kvscope_backend_suite PRIVATE -O1)
-# The back ends have members called "slots", which Qt would define away.
-target_compile_definitions(kvscope_backend_suite PUBLIC QT_NO_KEYWORDS)
 
 # unit/<library>/<name>_test.cpp is a Qt Test suite of kvscope_<library>.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)

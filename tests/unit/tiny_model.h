@@ -1,13 +1,13 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <deque>
 #include <filesystem>
+#include <format>
 #include <random>
 
 #include "engine/checkpoint/safetensors.h"
 #include "engine/support/files.h"
+#include "engine/support/wording.h"
 
 namespace kvscope::testing {
 
@@ -24,7 +24,7 @@ inline void writeTinyModel(const std::filesystem::path& folder, const std::map<s
     constexpr int64_t intermediate = 192;
     std::filesystem::create_directories(folder);
     writeFile(folder / "config.json",
-              fmt::format(R"({{"model_type": "llama", "hidden_size": {}, "intermediate_size": {},
+              std::format(R"({{"model_type": "llama", "hidden_size": {}, "intermediate_size": {},
                   "num_hidden_layers": {}, "num_attention_heads": {}, "num_key_value_heads": {}, "vocab_size": {},
                   "max_position_embeddings": 4096, "tie_word_embeddings": true}})",
                           hidden, intermediate, tinyLayers, queryHeads, tinyKvHeads, tinyVocabulary));
@@ -43,7 +43,7 @@ inline void writeTinyModel(const std::filesystem::path& folder, const std::map<s
     add("embed_tokens", {tinyVocabulary, hidden});
     add("norm", {hidden});
     for (int layer = 0; layer < tinyLayers; ++layer) {
-        const std::string prefix = fmt::format("layers.{}.", layer);
+        const std::string prefix = std::format("layers.{}.", layer);
         add(prefix + "input_layernorm", {hidden});
         add(prefix + "self_attn.q_proj", {hidden, hidden});
         add(prefix + "self_attn.k_proj", {kvWidth, hidden});
@@ -61,7 +61,7 @@ inline void writeTokens(const std::filesystem::path& path, int count) {
     std::mt19937 random(2);
     std::vector<int> tokens(count);
     for (int& token : tokens) token = static_cast<int>(random() % tinyVocabulary);
-    writeFile(path, fmt::format("[{}]", fmt::join(tokens, ",")));
+    writeFile(path, std::format("[{}]", joined(tokens, ",")));
 }
 
 }  // namespace kvscope::testing

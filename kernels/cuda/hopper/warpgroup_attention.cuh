@@ -137,7 +137,7 @@ private:
     KV_INLINED static void pack(const Sums (&scores)[scoreTiles], WideOperand (&weights)[warpgroupWarps]) {
 #pragma unroll
         for (int index = 0; index < 2 * scoreTiles; ++index) {
-            const float(&pair)[2] = scores[index / 2].at[index % 2];
+            const float (&pair)[2] = scores[index / 2].at[index % 2];
             weights[index / 4].quarters[index % 4] = packPair<Scalar::Bf16>(pair[0], pair[1]);
         }
     }

@@ -3,6 +3,7 @@
 #include <QTemporaryDir>
 #include <QTest>
 #include <cmath>
+#include <format>
 #include <fstream>
 
 #include "engine/support/input_error.h"
@@ -64,7 +65,7 @@ class CheckpointTest : public QObject {
         }
     }
 
-private slots:
+private Q_SLOTS:
     void initTestCase() {
         testing::writeTinyModel(m_original);
         m_weights.emplace(m_original / "model.safetensors");
@@ -222,7 +223,7 @@ private slots:
               R"({"quant_method": "modelopt", "quant_algo": null, "kv_cache_quant_algo": "FP8"})",
               R"({"quant_method": "quark", "global_quant_config": {"weight": null},
                   "layer_quant_config": {"*k_proj": {"output_tensors": {"dtype": "fp8_e4m3"}}}})"}) {
-            QCOMPARE(refusalOf([&] { describe(fmt::format(R"({{"quantization_config": {}}})", quantization)); }),
+            QCOMPARE(refusalOf([&] { describe(std::format(R"({{"quantization_config": {}}})", quantization)); }),
                      "accepted");
         }
     }

@@ -35,7 +35,7 @@ class SafetensorsTest : public QObject {
         }
     }
 
-private slots:
+private Q_SLOTS:
     void readsWhatWasWrittenAtAnyAlignment() {
         QVERIFY(rc::check([&](const std::vector<uint8_t>& before, const std::vector<uint32_t>& words) {
             writeSafetensors(m_path, {{"a", {"U8", {std::ssize(before)}, std::as_bytes(std::span(before))}},

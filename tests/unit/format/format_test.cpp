@@ -1,9 +1,8 @@
 #include "engine/format/format.h"
 
-#include <fmt/format.h>
-
 #include <QTemporaryDir>
 #include <QTest>
+#include <format>
 #include <random>
 
 #include "engine/format/axis_table.h"
@@ -30,7 +29,7 @@ std::string spelledOut(const Format& format) {
     for (const auto& [axis, values] : readAxes(format)) {
         for (size_t index = 0; index < values.size(); ++index) {
             const std::string prefix = values.size() > 1 ? std::string{letterOf(allTargets[index]), '.'} : "";
-            if (!values[index].empty()) text += fmt::format("+{}{}={}", prefix, axis->name, values[index]);
+            if (!values[index].empty()) text += std::format("+{}{}={}", prefix, axis->name, values[index]);
         }
     }
     return text;
@@ -118,7 +117,7 @@ private Q_SLOTS:
                 const Axis axis = anyOf(axes());
                 const std::string_view value = anyOf(split(axis.value.help, '|'));
                 typed +=
-                    fmt::format("+{}{}={}", isPerTarget(axis.scope) ? anyOf(std::array{"", "", "k.", "v.", "q."}) : "",
+                    std::format("+{}{}={}", isPerTarget(axis.scope) ? anyOf(std::array{"", "", "k.", "v.", "q."}) : "",
                                 axis.name, std::isupper(value.front()) != 0 ? anyOf(numbers) : value);
             }
             if (!refusalOf([&] { parseFormat(typed); }).isEmpty()) continue;
@@ -145,7 +144,7 @@ private Q_SLOTS:
             for (const std::string_view choice : split(axis.value.help, '|')) {
                 const std::string value(std::isupper(choice.front()) != 0 ? "64" : choice);
                 for (const Preset& preset : presets()) {
-                    const std::string typed = fmt::format("{}+{}={}", preset.name, axis.name, value);
+                    const std::string typed = std::format("{}+{}={}", preset.name, axis.name, value);
                     if (!refusalOf([&] { parseFormat(typed); }).isEmpty()) continue;
                     const std::vector<AxisReading> readings = readAxes(parseFormat(typed));
                     const auto own = std::ranges::find(readings, &axis, &AxisReading::axis);

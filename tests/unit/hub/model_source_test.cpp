@@ -26,7 +26,7 @@ class ModelSourceTest : public QObject {
         }
     }
 
-private slots:
+private Q_SLOTS:
     void initTestCase() {
         qputenv("HOME", m_home.c_str());
         qputenv("HF_HUB_CACHE", "~/hub");

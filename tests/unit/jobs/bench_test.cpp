@@ -23,7 +23,7 @@ class BenchTest : public QObject {
     BenchActivations m_activations{*m_backend, layer, Scalar::Bf16, rows};
     CacheObserver m_unobserved;
 
-private slots:
+private Q_SLOTS:
     void noticesAFewSkippedTokensAmongMany() {
         constexpr int ctx = 131072;
         Workspace workspace(*m_backend);

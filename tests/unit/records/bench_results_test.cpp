@@ -31,7 +31,7 @@ BenchResults modelResults(const std::vector<std::pair<int, double>>& wallByCtx) 
 class BenchResultsTest : public QObject {
     Q_OBJECT
 
-private slots:
+private Q_SLOTS:
     void keepsTheKernelsGainApartFromTheModels() {
         const BenchResults results = modelResults({{1000, 80}});
         QCOMPARE(gainsOf(results, results.rows[1]).attention, 2);

@@ -7,6 +7,7 @@
 
 #include <QTemporaryDir>
 #include <QTest>
+#include <format>
 #include <fstream>
 
 #include "engine/records/record_codec.h"
@@ -74,7 +75,7 @@ class RecordStreamTest : public QObject {
         return openRun(m_path);
     }
 
-private slots:
+private Q_SLOTS:
     void decodesPiecesOfAnySize() {
         for (const size_t pieceBytes : {1, 2, 7, 100, 100000}) {
             QCOMPARE(streamOf(recordsIn(m_stream, pieceBytes)), m_stream);
@@ -214,7 +215,7 @@ private slots:
             GrowingRunFile file(folder / "run.kvs");
             for (const Record& record : records) file.append(record);
             QCOMPARE(bytesOf(folder / "run.kvs"), "earlier");
-            QCOMPARE(openRun(folder / fmt::format("run.partial-{}.kvs", getpid())).scores.empty(), !scored);
+            QCOMPARE(openRun(folder / std::format("run.partial-{}.kvs", getpid())).scores.empty(), !scored);
             QCOMPARE(file.finish(sample::resultsOf(records)), scored);
             QCOMPARE(bytesOf(folder / "run.kvs") == "earlier", !scored);
             QCOMPARE(std::distance(std::filesystem::directory_iterator(folder), {}), 1);

@@ -33,7 +33,7 @@ double figure(std::string_view key, const HeadStats& head, int lane = 1) {
 class RunResultsTest : public QObject {
     Q_OBJECT
 
-private slots:
+private Q_SLOTS:
     void statisticsAddUp() {
         LayerStats later = sample::layerStats();
         later.heads[0].sides[Keys] = {100,   1, 2, 3, {0x180}, {138, {7, 0, 1}}, {{0.25F, 1, 3, 4}, {9, 9, 9, 1}},

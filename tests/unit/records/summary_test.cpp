@@ -48,7 +48,7 @@ Series times(Series series, float factor) {
 class SummaryTest : public QObject {
     Q_OBJECT
 
-private slots:
+private Q_SLOTS:
     void givesTheFiguresOfASmallRun() {
         const std::vector<LaneSummary> lanes = summarize(sample::resultsOf(sample::records()));
         QCOMPARE(lanes.at(0).standing, Standing::Reference);

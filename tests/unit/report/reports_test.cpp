@@ -45,7 +45,7 @@ BenchResults benchResults(const std::string& format = "q8_0") {
 class ReportsTest : public QObject {
     Q_OBJECT
 
-private slots:
+private Q_SLOTS:
     void jsonHasTheStableFields() {
         const QJsonValue report = jsonOf(sample::resultsOf(sample::records()));
         QCOMPARE(report["schema"], 1);

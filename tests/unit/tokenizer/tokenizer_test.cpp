@@ -6,6 +6,8 @@
 #include <QTest>
 #include <nlohmann/json.hpp>
 
+#include <format>
+
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
 #include "engine/tokenizer/byte_alphabet.h"
@@ -30,7 +32,7 @@ class TokenizerTest : public QObject {
 
     Tokenizer load(const json& file) const { return Tokenizer(saved(file.dump())); }
 
-private slots:
+private Q_SLOTS:
     void decodingUndoesEncoding();
     void anyIdsDecodeToUtf8();
     void decodeKeepsSpecialTokensAndSkipsUnknownIds();
@@ -71,7 +73,7 @@ json sentencePieceFile() {
             {"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
         "model": {"type": "BPE", "byte_fallback": true, "vocab": {"<s>": 256, "▁": 257, "a": 258, "▁a": 259},
             "merges": ["▁ a"]}})");
-    for (int byte = 0; byte < 256; ++byte) file["model"]["vocab"][fmt::format("<0x{:02X}>", byte)] = byte;
+    for (int byte = 0; byte < 256; ++byte) file["model"]["vocab"][std::format("<0x{:02X}>", byte)] = byte;
     return file;
 }
 
