@@ -40,7 +40,7 @@ double cellOf(const HeadMetric& metric, double value) {
 }
 
 // Errors and faults span decades; decibels and shares of codes do not.
-Axis colourAxis(const RunSnapshot& run, const HeadMetric& metric, const std::vector<HeatMap>& maps) {
+PlotAxis colourAxis(const RunSnapshot& run, const HeadMetric& metric, const std::vector<HeatMap>& maps) {
     const bool logarithmic = !metric.higherIsBetter;
     Range range;
     Range ofFailed;

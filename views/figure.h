@@ -45,7 +45,7 @@ struct Key {
 
 enum class Spacing : uint8_t { Linear, Whole, Logarithmic };
 
-struct Axis {
+struct PlotAxis {
     QString label;  // with its unit
     Range range;
     Spacing spacing = Spacing::Linear;
@@ -108,7 +108,7 @@ struct HeatMap {
 struct Panel {
     Key heading;
     QString subheading;
-    Axis x;
+    PlotAxis x;
     std::vector<Curve> curves;
     std::vector<Bar> bars;
     std::vector<Limit> limits;
@@ -126,12 +126,12 @@ struct Panel {
 struct Figure {
     QString title;
     QString message;  // shown in place of the panels if there are none
-    Axis y;
+    PlotAxis y;
     std::vector<Key> rows;  // if not empty, they take the place of y's range, from the top
     int partsPerRow = 0;    // numbered on the axis where there is room
     std::vector<Panel> panels;
     bool wraps = false;  // the panels share their x axis too, and fill a grid
-    std::optional<Axis> colours;
+    std::optional<PlotAxis> colours;
     std::vector<Key> legend;
 };
 

@@ -91,7 +91,7 @@ Ticks partTicks(const Figure& figure, int plotHeight, int line) {
 }
 
 // A label that would reach further than `overhang` past an end is left out, or it would meet the next panel's.
-Ticks xTicksOf(const Axis& axis, int width, int overhang, const QFontMetrics& metrics) {
+Ticks xTicksOf(const PlotAxis& axis, int width, int overhang, const QFontMetrics& metrics) {
     const int labelWidth = widest(ticksOf(axis, width / (3.0 * metrics.height())).values(), metrics);
     Ticks ticks = ticksOf(axis, width / (labelWidth + 1.5 * metrics.height()));
     for (const auto& [value, label] : ticks.asKeyValueRange()) {
@@ -118,7 +118,7 @@ void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHe
     takeLeft(area, widest(frame.yTicks.values(), metrics) + tickGap);
 }
 
-void takeColourBar(QRect& area, FigureFrame& frame, const Axis& colours, int headingHeight,
+void takeColourBar(QRect& area, FigureFrame& frame, const PlotAxis& colours, int headingHeight,
                    const QFontMetrics& metrics) {
     frame.colourTicks = ticksOf(colours, area.height() / (2.0 * metrics.height()));
     frame.colourLabel = takeRight(area, metrics.height() + 2);

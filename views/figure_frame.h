@@ -28,7 +28,7 @@ struct FigureFrame {
     QRect rowNames;
     std::vector<QRect> xLabels;  // one for a figure that wraps, else one a panel
     std::vector<PanelFrame> panels;
-    Axis y;
+    PlotAxis y;
     Ticks yTicks;
     QRect colourBar;  // with its ticks
     QRect colourLabel;

@@ -21,11 +21,11 @@ QCPColorGradient viridis() {
     return gradientOf({0x440154, 0x472d7b, 0x3b528b, 0x2c728e, 0x21918c, 0x28ae80, 0x5ec962, 0xaddc30, 0xfde725});
 }
 
-QCPAxis::ScaleType scaleTypeOf(const Axis& axis) {
+QCPAxis::ScaleType scaleTypeOf(const PlotAxis& axis) {
     return axis.spacing == Spacing::Logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear;
 }
 
-void setUpAxis(QCPAxis& target, const Axis& axis, const Ticks& ticks, bool labelled) {
+void setUpAxis(QCPAxis& target, const PlotAxis& axis, const Ticks& ticks, bool labelled) {
     const QPalette palette = target.parentPlot()->palette();
     target.setScaleType(scaleTypeOf(axis));
     target.setRange(axis.range.low, axis.range.high);
@@ -97,8 +97,8 @@ QCPRange centresOf(Range edges, int cells, const QCPAxis& axis) {
     return {edges.low + half, edges.high - half};
 }
 
-void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const Axis& colours, const QCPColorGradient& gradient,
-                  const std::function<double(double)>& shown) {
+void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& colours,
+                  const QCPColorGradient& gradient, const std::function<double(double)>& shown) {
     // A map of one row or column would have no extent, so that one is doubled.
     const int columns = std::max(heat.columns, 2);
     const int rows = std::max(heat.rows, 2);
@@ -117,7 +117,7 @@ void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const Axis& colou
     map->setDataRange({colours.range.low, colours.range.high});
 }
 
-void addHeatMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const Axis& colours) {
+void addHeatMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& colours) {
     addColourMap(x, y, heat, colours, viridis(),
                  [&](double cell) { return std::clamp(cell, colours.range.low, colours.range.high); });
     if (std::ranges::none_of(heat.cells, [](double cell) { return std::isinf(cell); })) return;
@@ -180,7 +180,7 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
     const QSizeF pixels = QSizeF(placed.plot.size()) * plot.devicePixelRatioF();
     for (const HeatMap& heat : panel.heatMaps) {
         const double height = pixels.height() * (shareAlong(frame.y, heat.y.high) - shareAlong(frame.y, heat.y.low));
-        addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), figure.colours.value_or(Axis{}));
+        addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), figure.colours.value_or(PlotAxis{}));
     }
     for (const Curve& curve : panel.curves) addCurve(x, y, curve);
     if (panel.outline) addOutline(x, y, *panel.outline);
@@ -188,7 +188,7 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
         addUpright(x, y, *panel.marker, frame.y.range, QPen(inkColour(plot.palette(), 0.7), 1, Qt::DotLine));
 }
 
-void addColourBar(QCustomPlot& plot, const Axis& colours, const FigureFrame& frame) {
+void addColourBar(QCustomPlot& plot, const PlotAxis& colours, const FigureFrame& frame) {
     auto* bar = new QCPColorScale(&plot);
     place(plot, bar, frame.colourBar);
     bar->setBarWidth(colourBarWidth);

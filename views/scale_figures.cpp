@@ -22,7 +22,7 @@ struct BinSpan {
 
     bool empty() const { return first > last; }
     Range edges() const { return {magnitudeOfBin(first), magnitudeOfBin(last + 1)}; }
-    Axis axis() const { return axisOver(magnitudeLabel, edges(), Spacing::Logarithmic); }
+    PlotAxis axis() const { return axisOver(magnitudeLabel, edges(), Spacing::Logarithmic); }
 
     // Values trail off towards zero without end, so their lowest tail is left out. Scales are kept whole.
     void include(const Magnitudes& magnitudes, bool areScales) {
@@ -137,7 +137,7 @@ Figure scaleMapsFigure(const Scene& scene) {
     Figure figure = blankFigure(title, {});
     figure.wraps = true;
     figure.y = span.axis();
-    figure.colours = Axis{"Share of the head (%)", {faintestPercent, 100}, Spacing::Logarithmic};
+    figure.colours = PlotAxis{"Share of the head (%)", {faintestPercent, 100}, Spacing::Logarithmic};
     for (int lane = 0; lane < run.laneCount(); ++lane) figure.panels.push_back(scaleMap(scene, lane, span));
     return figure;
 }

@@ -71,7 +71,7 @@ void Scene::markIdleRows(Panel& panel, int firstLane) const {
     }
 }
 
-Axis Scene::layerAxis() const {
+PlotAxis Scene::layerAxis() const {
     return {"Layer", rangeOfItems(run->layerCount()), Spacing::Whole};
 }
 

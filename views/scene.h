@@ -30,7 +30,7 @@ struct Scene {
     // Says so across the row of each lane that quantized nothing.
     void markIdleRows(Panel& panel, int firstLane = 0) const;
 
-    Axis layerAxis() const;
+    PlotAxis layerAxis() const;
 
     // For a figure with nothing to show: `comes` says when its data does, to a run that is still going.
     Figure notMeasured(const QString& title, const QString& comes) const;

@@ -52,7 +52,7 @@ Ticks logarithmicTicks(Range range, double room) {
 
 }  // namespace
 
-Ticks ticksOf(const Axis& axis, double room) {
+Ticks ticksOf(const PlotAxis& axis, double room) {
     room = std::max(room, 2.0);
     if (axis.spacing == Spacing::Logarithmic) return logarithmicTicks(axis.range, room);
     double step = roundedUp((axis.range.high - axis.range.low) / room);
@@ -64,13 +64,13 @@ Ticks ticksOf(const Axis& axis, double room) {
     return ticks;
 }
 
-double shareAlong(const Axis& axis, double value) {
+double shareAlong(const PlotAxis& axis, double value) {
     const auto [low, high] = axis.range;
     if (axis.spacing == Spacing::Logarithmic) return std::log(value / low) / std::log(high / low);
     return (value - low) / (high - low);
 }
 
-Axis axisOver(const QString& label, Range range, Spacing spacing) {
+PlotAxis axisOver(const QString& label, Range range, Spacing spacing) {
     if (spacing == Spacing::Logarithmic) {
         if (range.empty()) range = {1, 10};
         range = {roundedDown(range.low), roundedUp(range.high)};

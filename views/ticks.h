@@ -9,12 +9,12 @@ namespace kvscope {
 using Ticks = QMap<double, QString>;
 
 // Round values in the axis's range, about `room` at most.
-Ticks ticksOf(const Axis& axis, double room);
+Ticks ticksOf(const PlotAxis& axis, double room);
 
 // Where a value lies on the axis, from 0 to 1.
-double shareAlong(const Axis& axis, double value);
+double shareAlong(const PlotAxis& axis, double value);
 
 // An axis over the range that is never of zero length. A logarithmic one ends on 1, 2 or 5 times a power of ten.
-Axis axisOver(const QString& label, Range range, Spacing spacing);
+PlotAxis axisOver(const QString& label, Range range, Spacing spacing);
 
 }  // namespace kvscope

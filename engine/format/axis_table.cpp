@@ -9,38 +9,39 @@ using namespace axis_values;
 
 constexpr int defaultResidual = 128;
 
-const Quantizer& quantizerAt(const Place& place) {
+const Quantizer& quantizerAt(const AxisSite& place) {
     return place.side().quantizer;
 }
 
-constexpr Condition ofTable{"a table element", [](const Place& at) { return isTable(quantizerAt(at).element); }};
+constexpr Condition ofTable{"a table element", [](const AxisSite& at) { return isTable(quantizerAt(at).element); }};
 constexpr Condition ofCodes{"an element of 8 bits or fewer",
-                            [](const Place& at) { return bitsOf(quantizerAt(at).element) <= 8; }};
+                            [](const AxisSite& at) { return bitsOf(quantizerAt(at).element) <= 8; }};
 constexpr Condition ofFp8{"e4m3 or e5m2",
-                          [](const Place& at) { return ofCodes.holds(at) && isFloat(quantizerAt(at).element); }};
+                          [](const AxisSite& at) { return ofCodes.holds(at) && isFloat(quantizerAt(at).element); }};
 constexpr Condition notOfFloat{"an integer or table element",
-                               [](const Place& at) { return !isFloat(quantizerAt(at).element); }};
-constexpr Condition withRule{"an element of 8 bits or fewer, and a rule other than none", [](const Place& at) {
+                               [](const AxisSite& at) { return !isFloat(quantizerAt(at).element); }};
+constexpr Condition withRule{"an element of 8 bits or fewer, and a rule other than none", [](const AxisSite& at) {
                                  return ofCodes.holds(at) && quantizerAt(at).rule != ScaleRule::None;
                              }};
-constexpr Condition withFloor{"the rule absmax, pow2, minmax, int_zero or snapped", [](const Place& at) {
+constexpr Condition withFloor{"the rule absmax, pow2, minmax, int_zero or snapped", [](const AxisSite& at) {
                                   const Quantizer& quantizer = quantizerAt(at);
                                   return withRule.holds(at) && !needsAllValues(quantizer) &&
                                          quantizer.rule != ScaleRule::SignedExtreme;
                               }};
-constexpr Condition withOffset{"a rule with an offset", [](const Place& at) { return hasOffset(quantizerAt(at)); }};
+constexpr Condition withOffset{"a rule with an offset", [](const AxisSite& at) { return hasOffset(quantizerAt(at)); }};
 constexpr Condition withRefit{"rule=refit_zero",
-                              [](const Place& at) { return quantizerAt(at).rule == ScaleRule::RefittedZero; }};
+                              [](const AxisSite& at) { return quantizerAt(at).rule == ScaleRule::RefittedZero; }};
 constexpr Condition fromData{"scale=first or scale=running",
-                             [](const Place& at) { return at.side().headScale.followsData(); }};
-constexpr Condition withStart{"when=write or when=prefix", [](const Place& at) {
+                             [](const AxisSite& at) { return at.side().headScale.followsData(); }};
+constexpr Condition withStart{"when=write or when=prefix", [](const AxisSite& at) {
                                   const Moment moment = at.side().timing.moment;
                                   return moment == Moment::OnWrite || moment == Moment::PrefixStore;
                               }};
-constexpr Condition withResidual{"when=sliding, blocks or redo", [](const Place& at) { return !withStart.holds(at); }};
-constexpr Condition rotated{"rotate", [](const Place& at) { return at.side().hadamard.size != 1; }};
-constexpr Condition ofKeys{"to be set for K", [](const Place& at) { return at.target == Target::K; }};
-constexpr Condition paged{"unpaged=off", [](const Place& at) { return !at.format.paging.unpaged; }};
+constexpr Condition withResidual{"when=sliding, blocks or redo",
+                                 [](const AxisSite& at) { return !withStart.holds(at); }};
+constexpr Condition rotated{"rotate", [](const AxisSite& at) { return at.side().hadamard.size != 1; }};
+constexpr Condition ofKeys{"to be set for K", [](const AxisSite& at) { return at.target == Target::K; }};
+constexpr Condition paged{"unpaged=off", [](const AxisSite& at) { return !at.format.paging.unpaged; }};
 
 void afterRule(SideFormat& side) {
     if (side.quantizer.rule == ScaleRule::PowerOfTwo) side.quantizer.scaleType = ScaleType::E8m0;
@@ -58,7 +59,7 @@ void afterResidual(SideFormat& side) {
 
 AxisValue moment() {
     AxisValue value = choice(&Timing::moment, "write|blocks|sliding|redo|prefix");
-    value.set = [set = value.set](const Place& place, std::string_view text) {
+    value.set = [set = value.set](const AxisSite& place, std::string_view text) {
         const bool hadResidual = withResidual.holds(place);
         set(place, text);
         if (!hadResidual && withResidual.holds(place)) place.side().timing.tokens = defaultResidual;
@@ -83,7 +84,7 @@ void addNumberAxes(std::vector<Axis>& table) {
     add("scale_type", orModel(choice(&Quantizer::scaleType, "f32|f16|bf16|e4m3|e8m0"), &SideFormat::scaleTypeOfModel),
         "What a group's scale and offset are stored as.", withRule);
     add("floor", number(&Quantizer::scaleFloor, 0), "The smallest scale of a group.", withFloor);
-    add("rounding", choice(&Quantizer::rounding, "away|add_away|add_up|fused_add_up|even|truncate"),
+    add("rounding", choice(&Quantizer::rounding, "away|add_away|add_up|even|truncate"),
         "From a scaled value to its code.", notOfFloat);
     add("arithmetic", orModel(choice(&Quantizer::arithmetic, "f32|f16|bf16"), &SideFormat::arithmeticOfModel),
         "The type that every step is rounded to.", ofCodes);
@@ -148,7 +149,7 @@ void addSharedAxes(std::vector<Axis>& table) {
 
 }  // namespace
 
-SideFormat& Place::side() const {
+SideFormat& AxisSite::side() const {
     return target == Target::Q ? format.usual.queries.value() : format.usual.sides[static_cast<size_t>(target)];
 }
 
@@ -169,7 +170,7 @@ std::vector<AxisReading> readAxes(Format format) {
         if (!axis.value.get) continue;
         AxisReading reading{&axis, {}};
         for (const Target target : std::span(allTargets).first(isPerTarget(axis.scope) ? allTargets.size() : 1)) {
-            const Place place{format, target};
+            const AxisSite place{format, target};
             const bool exists = target != Target::Q || (axis.scope == Scope::Tensor && format.usual.queries);
             reading.values.push_back(exists && axis.appliesAt(place) ? axis.value.get(place) : "");
         }

@@ -29,7 +29,7 @@ constexpr bool isPerTarget(Scope scope) {
 }
 
 // Where an axis is set or read. Target::Q needs format.usual.queries.
-struct Place {
+struct AxisSite {
     Format& format;
     Target target = Target::K;
 
@@ -39,14 +39,14 @@ struct Place {
 // What an axis needs of the others to have any effect.
 struct Condition {
     std::string_view text;  // completes "It needs ..."
-    bool (*holds)(const Place&) = nullptr;
+    bool (*holds)(const AxisSite&) = nullptr;
 };
 
 struct AxisValue {
     std::string help;  // what can be typed
     // Throws InputError with what the value must be. It may set the defaults of later axes.
-    std::function<void(const Place&, std::string_view)> set;
-    std::function<std::string(const Place&)> get;  // none for a shorthand of another axis
+    std::function<void(const AxisSite&, std::string_view)> set;
+    std::function<std::string(const AxisSite&)> get;  // none for a shorthand of another axis
     // The later axis that would overwrite what this value sets, if any.
     std::string_view (*rival)(std::string_view value) = nullptr;
 };
@@ -58,7 +58,7 @@ struct Axis {
     std::string_view about;
     Condition condition{};
 
-    bool appliesAt(const Place& place) const { return condition.holds == nullptr || condition.holds(place); }
+    bool appliesAt(const AxisSite& place) const { return condition.holds == nullptr || condition.holds(place); }
 };
 
 // In the order in which they are set.

@@ -59,7 +59,7 @@ size_t readChoice(std::string_view text, std::string_view names) {
 }
 
 AxisValue withDefaults(AxisValue value, void (*setDefaults)(SideFormat&)) {
-    value.set = [setDefaults, set = value.set](const Place& place, std::string_view text) {
+    value.set = [setDefaults, set = value.set](const AxisSite& place, std::string_view text) {
         set(place, text);
         setDefaults(place.side());
     };
@@ -69,18 +69,18 @@ AxisValue withDefaults(AxisValue value, void (*setDefaults)(SideFormat&)) {
 AxisValue orModel(const AxisValue& type, bool SideFormat::* ofModel) {
     const std::string names = type.help + "|model";
     return {names,
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 readChoice(text, names);
                 place.side().*ofModel = text == "model";
                 type.set(place, text == "model" ? "bf16" : text);
             },
-            [=](const Place& place) { return place.side().*ofModel ? "model" : type.get(place); }};
+            [=](const AxisSite& place) { return place.side().*ofModel ? "model" : type.get(place); }};
 }
 
 AxisValue element() {
     const AxisValue stored =
         choice(&Quantizer::element, "f32|f16|bf16|e4m3|e5m2|int8|int5|int4|int3|int2|table4|table3");
-    const auto set = [=](const Place& place, std::string_view text) {
+    const auto set = [=](const AxisSite& place, std::string_view text) {
         SideFormat& side = place.side();
         Quantizer& quantizer = side.quantizer;
         const bool isLloyd = text.starts_with("lloyd");
@@ -100,11 +100,11 @@ AxisValue element() {
 }
 
 AxisValue levels() {
-    const auto countAt = [](const Place& place) {
+    const auto countAt = [](const AxisSite& place) {
         return place.side().quantizer.element == Element::Table3 ? mostLevels / 2 : mostLevels;
     };
     return {"X,X,...",
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 if (!isTable(place.side().quantizer.element)) return;
                 const auto parts = split(text, ',');
                 if (std::ssize(parts) != countAt(place)) throw InputError("{} numbers", countAt(place));
@@ -112,7 +112,7 @@ AxisValue levels() {
                 std::ranges::transform(parts, table.begin(), [](auto part) { return readNumber(part, -1e9, 1e9); });
                 setLevels(place.side(), table);
             },
-            [=](const Place& place) {
+            [=](const AxisSite& place) {
                 const SideFormat& side = place.side();
                 const int count = countAt(place);
                 if (side.normalLevels) return joined(std::span(*side.normalLevels).first(count), ",");
@@ -122,7 +122,7 @@ AxisValue levels() {
 
 AxisValue groupSize() {
     return {"N|head",
-            [](const Place& place, std::string_view text) {
+            [](const AxisSite& place, std::string_view text) {
                 constexpr std::string_view sizes = "head|16|32|64|96|128|160|192|224|256";
                 Quantizer& quantizer = place.side().quantizer;
                 quantizer.groupSize = readChoice(text, sizes) == 0 ? 0 : std::stoi(std::string(text));
@@ -130,7 +130,7 @@ AxisValue groupSize() {
                     quantizer.rule = ScaleRule::AbsMax;
                 }
             },
-            [](const Place& place) {
+            [](const AxisSite& place) {
                 const int size = place.side().quantizer.groupSize;
                 return size == 0 ? "head" : std::to_string(size);
             }};
@@ -139,7 +139,7 @@ AxisValue groupSize() {
 AxisValue headScale() {
     const AxisValue source = choice(&HeadScale::source, "none|X|checkpoint|tgi|first|running");
     return {source.help,
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 HeadScale& scale = place.side().headScale;
                 const bool isNumber = text.find_first_of("-.0123456789") == 0;
                 source.set(place, isNumber ? "X" : text);
@@ -148,7 +148,7 @@ AxisValue headScale() {
                 scale.limit = reachOf(place.side().quantizer);
                 scale.floor = std::numeric_limits<float>::min();
             },
-            [=](const Place& place) {
+            [=](const AxisSite& place) {
                 const HeadScale& scale = place.side().headScale;
                 return scale.source == ScaleSource::Given ? std::format("{}", scale.given) : source.get(place);
             }};
@@ -156,14 +156,14 @@ AxisValue headScale() {
 
 AxisValue rotation() {
     return {"on|off|head|N",
-            [](const Place& place, std::string_view text) {
+            [](const AxisSite& place, std::string_view text) {
                 int& size = place.side().hadamard.size;
                 size = text == "off" ? 1 : readPowerOfTwo(text);
                 if (text == "on") size = Hadamard::largestThatDivides;
                 if (text == "head") size = Hadamard::wholeHead;
                 if (size == 0) throw InputError("on, off, head or a power of two up to {}", largestHeadDim);
             },
-            [](const Place& place) -> std::string {
+            [](const AxisSite& place) -> std::string {
                 const int size = place.side().hadamard.size;
                 if (size < 0) return size == Hadamard::wholeHead ? "head" : "on";
                 return size == 1 ? "off" : std::to_string(size);
@@ -174,7 +174,7 @@ AxisValue signs() {
     constexpr std::string_view digits = "0123456789abcdef";
     constexpr size_t mostDigits = largestHeadDim / 4;
     return {"HEX",
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 if (text.empty() || text.size() > mostDigits || text.find_first_not_of(digits) != std::string::npos) {
                     throw InputError("up to {} hexadecimal digits", mostDigits);
                 }
@@ -182,7 +182,7 @@ AxisValue signs() {
                     place.side().hadamard.negated[index / 8] |= digits.find(text[index]) << (index % 8 * 4);
                 }
             },
-            [=](const Place& place) {
+            [=](const AxisSite& place) {
                 std::string text;
                 for (size_t index = 0; index < mostDigits; ++index) {
                     text += digits[place.side().hadamard.negated[index / 8] >> (index % 8 * 4) & 15U];
@@ -195,7 +195,7 @@ AxisValue signs() {
 // On the CPU, torch.bernoulli(0.5) is 1 where bit 23 of the Mersenne twister's next word is clear.
 AxisValue signSeed() {
     return {"N",
-            [](const Place& place, std::string_view text) {
+            [](const AxisSite& place, std::string_view text) {
                 std::mt19937 random(readWhole(text, 0, UINT32_MAX));
                 for (uint32_t& word : place.side().hadamard.negated) {
                     word = 0;
@@ -208,12 +208,12 @@ AxisValue signSeed() {
 AxisValue rawQueries() {
     constexpr std::string_view names = "none|prompts|all";
     return {std::string(names),
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 readChoice(text, names);
                 place.format.usual.promptQueriesQuantized = text != "prompts";
                 if (text == "all") place.format.usual.queries.reset();
             },
-            [](const Place& place) -> std::string {
+            [](const AxisSite& place) -> std::string {
                 if (!place.format.usual.queries) return "all";
                 return place.format.usual.promptQueriesQuantized ? "none" : "prompts";
             }};
@@ -222,16 +222,16 @@ AxisValue rawQueries() {
 AxisValue pageTokens() {
     const AxisValue tokens = whole(&Paging::pageTokens, 1, largestPageTokens);
     return {"N|run",
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 if (text != "run") tokens.set(place, text);
             },
-            [=](const Place& place) { return place.format.paging.pageTokens == 0 ? "run" : tokens.get(place); }};
+            [=](const AxisSite& place) { return place.format.paging.pageTokens == 0 ? "run" : tokens.get(place); }};
 }
 
 AxisValue skippedLayers() {
     return {"0,4..7,-1",
-            [](const Place& place, std::string_view text) { place.format.skipped = LayerList::read(text); },
-            [](const Place& place) { return place.format.skipped.text(); }};
+            [](const AxisSite& place, std::string_view text) { place.format.skipped = LayerList::read(text); },
+            [](const AxisSite& place) { return place.format.skipped.text(); }};
 }
 
 }  // namespace kvscope::axis_values

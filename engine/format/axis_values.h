@@ -10,7 +10,7 @@
 namespace kvscope::axis_values {
 
 template <typename Owner>
-Owner& ownerAt(const Place& place) {
+Owner& ownerAt(const AxisSite& place) {
     if constexpr (std::is_same_v<Owner, Format>) return place.format;
     if constexpr (std::is_same_v<Owner, Paging>) return place.format.paging;
     if constexpr (std::is_same_v<Owner, LayerFormat>) return place.format.usual;
@@ -31,35 +31,35 @@ size_t readChoice(std::string_view text, std::string_view names);
 template <typename Owner>
 AxisValue flag(bool Owner::* member) {
     return {"on|off",
-            [=](const Place& place, std::string_view text) { ownerAt<Owner>(place).*member = readFlag(text); },
-            [=](const Place& place) { return std::string(ownerAt<Owner>(place).*member ? "on" : "off"); }};
+            [=](const AxisSite& place, std::string_view text) { ownerAt<Owner>(place).*member = readFlag(text); },
+            [=](const AxisSite& place) { return std::string(ownerAt<Owner>(place).*member ? "on" : "off"); }};
 }
 
 template <typename Owner>
 AxisValue whole(int Owner::* member, int least, int most) {
     return {"N",
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<int>(readWhole(text, least, most));
             },
-            [=](const Place& place) { return std::to_string(ownerAt<Owner>(place).*member); }};
+            [=](const AxisSite& place) { return std::to_string(ownerAt<Owner>(place).*member); }};
 }
 
 template <typename Owner>
 AxisValue number(float Owner::* member, double least) {
     return {"X",
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<float>(readNumber(text, least, largestNumber));
             },
-            [=](const Place& place) { return std::format("{}", ownerAt<Owner>(place).*member); }};
+            [=](const AxisSite& place) { return std::format("{}", ownerAt<Owner>(place).*member); }};
 }
 
 template <typename Owner, typename Enum>
 AxisValue choice(Enum Owner::* member, std::string_view names) {
     return {std::string(names),
-            [=](const Place& place, std::string_view text) {
+            [=](const AxisSite& place, std::string_view text) {
                 ownerAt<Owner>(place).*member = static_cast<Enum>(readChoice(text, names));
             },
-            [=](const Place& place) {
+            [=](const AxisSite& place) {
                 return std::string(split(names, '|')[static_cast<size_t>(ownerAt<Owner>(place).*member)]);
             }};
 }

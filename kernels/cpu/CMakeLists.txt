@@ -9,4 +9,4 @@ kvscope_library(cpu . kvscope_kernels OpenMP::OpenMP_CXX PkgConfig::Highway ${DN
 target_compile_options(kvscope_cpu PRIVATE -O3 -fno-math-errno -fno-trapping-math)
 # Each SIMD target compiles every kernel again, so those that differ little from a neighbour are left out.
 target_compile_definitions(kvscope_cpu
-    PUBLIC "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+    PUBLIC "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

@@ -1,3 +1,4 @@
+set(CMAKE_UNITY_BUILD OFF)
 foreach(name cuda_backend_test profiler_test)
     if(TARGET kvscope-cuda)
         find_package(CUDAToolkit REQUIRED)

@@ -6,9 +6,9 @@ import pytest
 import torch
 from pytest import approx
 from safetensors.torch import load_file, save_file
-from transformers import AttentionInterface, Cache, DynamicLayer, QuantizedCache
+from transformers import AttentionInterface, QuantizedCache
 
-from engine_caches import Centred, FirstCallScale, OnWrite, Side
+from engine_caches import Centred, OnWrite, Side
 from engine_presets import ENGINES, QUANTIZED_CACHES, Engine, alike, kivi, mlx
 from round_trips import ROUND_TRIPS
 from small_models import SHAPE, load_model, random_windows, save_model
@@ -183,21 +183,8 @@ def test_matches_transformers_quantized_cache(assert_as_decoded, require_backend
     assert_as_decoded(name, partial(QuantizedCache, backend, nbits=bits))
 
 
-class Fp8Layer(DynamicLayer):
-    """The first call fixes a scale for K and one for V, and alone reads its tokens unquantized."""
-
-    def __init__(self):
-        super().__init__()
-        self.round_trips = [FirstCallScale(448, torch.finfo().tiny) for _ in "kv"]
-
-    def update(self, keys, values, *args, **kwargs):
-        is_first = self.get_seq_length() == 0
-        held = super().update(self.round_trips[0](keys), self.round_trips[1](values), *args, **kwargs)
-        return (keys, values) if is_first else held
-
-
-def test_fp8_matches_a_cache_layer_in_transformers(assert_as_decoded):
-    assert_as_decoded("transformers:fp8", lambda _: Cache(layer_class_to_replicate=Fp8Layer))
+def test_transformers_fp8_matches_its_quantized_cache(assert_as_decoded):
+    assert_as_decoded("transformers:fp8", partial(QuantizedCache, "fp8"))
 
 
 def test_a_lane_that_overflows_is_counted_and_leaves_the_others_alone(lanes, tmp_path, device):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from transformers.cache_utils import HQQQuantizedLayer, QuantoQuantizedLayer
+from transformers.cache_utils import Fp8QuantizedLayer, HQQQuantizedLayer, QuantoQuantizedLayer
 
 from awkward_tensors import assert_same_bits, awkward_tensor, noise_with_outliers, not_finite_tensor
 from engine_formulas import iq4_nl_parts
@@ -63,6 +63,15 @@ def test_matches_mlx(roundtrip, bits, group, dim, dtype):
     name = f"mlx:{bits}bit-cpu" if bits >= 4 else f"mlx:4bit-cpu+element=int{bits}"
     tensors = awkward_and_not_finite(dim, dtype)
     assert_same_bits(roundtrip(name if group == 64 else f"{name}+group={group}", *tensors), map(through_mlx, tensors))
+
+
+@SHAPES
+def test_matches_transformers_fp8(roundtrip, dim, dtype):
+    tensors = awkward_tensor(dim, 1).clamp(-6e4, 6e4).to(dtype), noise_with_outliers(dim, 2).to(dtype)
+    tensors = [side[: min(map(len, tensors))] for side in tensors]
+    # The layer rounds what it reads to the model's type.
+    found = [side.to(dtype).float() for side in roundtrip("transformers:fp8", *tensors)]
+    assert_same_bits(found, read_from(Fp8QuantizedLayer(), *tensors))
 
 
 @SHAPES

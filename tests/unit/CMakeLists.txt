@@ -3,6 +3,8 @@ kvscope_library(backend_suite backend_suite kvscope_format Qt6::Test)
 set_target_properties(kvscope_backend_suite PROPERTIES AUTOMOC ON)
 target_compile_options(kvscope_backend_suite PRIVATE -O1)
 
+set(CMAKE_UNITY_BUILD OFF)
+
 # unit/<library>/<name>_test.cpp is a Qt Test suite of kvscope_<library>.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 foreach(suite ${suites})

@@ -243,7 +243,7 @@ private slots:
         for (int trial = 0; trial < 500; ++trial) {
             Range range;
             for (int value = 0; value <= trial % 3; ++value) range.include(std::pow(10, exponent(random)));
-            const Axis axis = axisOver({}, range, trial % 2 == 0 ? Spacing::Logarithmic : Spacing::Linear);
+            const PlotAxis axis = axisOver({}, range, trial % 2 == 0 ? Spacing::Logarithmic : Spacing::Linear);
             QVERIFY(shareAlong(axis, range.low) > -1e-6 && shareAlong(axis, range.high) < 1 + 1e-6);
             const Ticks ticks = ticksOf(axis, 5);
             QVERIFY(!ticks.isEmpty() && ticks.size() <= 7);
