@@ -68,6 +68,7 @@ KV_PORTABLE constexpr Scalar encodingArithmetic(const Quantizer& quantizer) {
     return widens ? Scalar::F32 : quantizer.arithmetic;
 }
 
+// Not for FusedAddHalfUp's single rounding, which needs the factors.
 KV_PORTABLE float beforeTruncation(Rounding rounding, float x) {
     if (rounding == Rounding::HalfEven) return rintf(x);
     if (rounding == Rounding::Truncate) return x;
@@ -125,7 +126,12 @@ KV_PORTABLE uint32_t encodeBy(EncodingPath path, const Quantizer& quantizer, flo
     if constexpr (isInteger(E)) {
         const int zero = zeroCode(E, quantizer.rule);
         const float halfUp = chosen.zero + static_cast<float>(zero) + 0.5F;
-        if (path.rounding == Rounding::AddHalfUp) return clampToCode<E>(scaled + halfUp, 0, zero);
+        if (path.rounding == Rounding::FusedAddHalfUp && !path.divides) {
+            return clampToCode<E>(fmaf(shifted, chosen.factor, halfUp), 0, zero);
+        }
+        if (path.rounding == Rounding::AddHalfUp || path.rounding == Rounding::FusedAddHalfUp) {
+            return clampToCode<E>(scaled + halfUp, 0, zero);
+        }
         return clampToCode<E>(beforeTruncation(path.rounding, scaled + chosen.zero), zero, zero);
     } else if constexpr (isTable(E)) {
         return nearestTableCode<E>(quantizer, path.rounding == Rounding::HalfEven, scaled);
@@ -179,6 +185,8 @@ KV_PORTABLE void encodeRun(const Quantizer& quantizer, const float* values, int 
         return encodeRunRounded<E, Rounding::AddHalfAway>(quantizer, values, count, chosen, codes);
     case Rounding::AddHalfUp:
         return encodeRunRounded<E, Rounding::AddHalfUp>(quantizer, values, count, chosen, codes);
+    case Rounding::FusedAddHalfUp:
+        return encodeRunRounded<E, Rounding::FusedAddHalfUp>(quantizer, values, count, chosen, codes);
     default:
         return encodeRunRounded<E, Rounding::Truncate>(quantizer, values, count, chosen, codes);
     }

@@ -33,9 +33,10 @@ enum class ScaleRule : uint8_t {
 // For integers. All but the last differ only at and beside ties, where engines differ too. A table takes the nearest
 // level, and at a tie the even code if this is HalfEven, or else the higher one. Floats always round HalfEven.
 enum class Rounding : uint8_t {
-    HalfAway,     // exactly, as roundf does
-    AddHalfAway,  // add 0.5 with the value's sign, then truncate
-    AddHalfUp,    // add the zero code and 0.5, then truncate
+    HalfAway,        // exactly, as roundf does
+    AddHalfAway,     // add 0.5 with the value's sign, then truncate
+    AddHalfUp,       // add the zero code and 0.5, then truncate
+    FusedAddHalfUp,  // the same in one fmaf with the product
     HalfEven,
     Truncate,
 };

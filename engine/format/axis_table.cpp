@@ -84,7 +84,7 @@ void addNumberAxes(std::vector<Axis>& table) {
     add("scale_type", orModel(choice(&Quantizer::scaleType, "f32|f16|bf16|e4m3|e8m0"), &SideFormat::scaleTypeOfModel),
         "What a group's scale and offset are stored as.", withRule);
     add("floor", number(&Quantizer::scaleFloor, 0), "The smallest scale of a group.", withFloor);
-    add("rounding", choice(&Quantizer::rounding, "away|add_away|add_up|even|truncate"),
+    add("rounding", choice(&Quantizer::rounding, "away|add_away|add_up|fused_add_up|even|truncate"),
         "From a scaled value to its code.", notOfFloat);
     add("arithmetic", orModel(choice(&Quantizer::arithmetic, "f32|f16|bf16"), &SideFormat::arithmeticOfModel),
         "The type that every step is rounded to.", ofCodes);

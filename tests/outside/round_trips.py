@@ -49,8 +49,8 @@ def ggml_8(x: Tensor) -> Tensor:
 def ggml_symmetric(x: Tensor, bits: int) -> Tensor:
     zero = 2 ** (bits - 1)
     scale = (x.gather(-1, x.abs().argmax(-1, keepdim=True)) + 0) / -zero  # ggml's search starts from +0
-    codes = (x * reciprocal(scale) + (zero + 0.5)).trunc().clamp(max=2 * zero - 1)
-    return (codes - zero) * cast(scale, torch.float16)
+    fused = (x.double() * reciprocal(scale) + (zero + 0.5)).float()
+    return (fused.trunc().clamp(max=2 * zero - 1) - zero) * cast(scale, torch.float16)
 
 
 def ggml_offset(x: Tensor, bits: int) -> Tensor:

@@ -119,7 +119,7 @@ private Q_SLOTS:
                  {"as long as num_hidden_layers", R"({"layer_types": ["full_attention"]})"},
                  {"no sliding_window", R"({"num_hidden_layers": 1, "layer_types": ["sliding_attention"]})"},
                  {"hidden_size is 130", R"({"hidden_size": 130})"},
-                 {"hidden_size is 2048", R"({"hidden_size": 2048})"},
+                 {"hidden_size is 4096", R"({"hidden_size": 4096})"},
                  {"longrope", R"({"rope_scaling": {"type": "longrope", "long_factor": [1]}})"},
                  {"rope_scaling.factor is missing", R"({"rope_scaling": {"rope_type": "llama3"}})"},
                  {"rope_scaling.mrope_section", R"({"rope_scaling": {"mrope_section": [4, 6, 6]}})"},

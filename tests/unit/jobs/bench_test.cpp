@@ -63,7 +63,20 @@ private Q_SLOTS:
         QCOMPARE(cache.checkGather(directly), 0);
         QVERIFY(std::isnan(cache.checkGather(never)));
         QCOMPARE(cache.checkStore(directly), 0);
-        QVERIFY(cache.checkStore(never) > benchErrorLimit);
+    }
+
+    void noticesPagesThatHoldOtherValues() {
+        constexpr int tokens = 40;
+        const BenchActivations activations(*m_backend, layer, Scalar::Bf16, rows);
+        BenchCache cache(*m_backend, planFor("q4_0", 1, 200), activations);
+        cache.chooseGathered(tokens);
+        const double error = cache.checkStore([&](const std::function<void()>& work) {
+            work();
+            spoilRows(*m_backend, activations.tokens(timedLayer, tokens).sides[Keys]);
+            cache.cut(tokens);
+            for (const int each : {warmingLayer, timedLayer}) cache.store(m_unobserved, each);
+        });
+        QVERIFY(!(error < benchErrorLimit));
     }
 
     void keepsTheRowsOfASweepThatEndsEarly() {

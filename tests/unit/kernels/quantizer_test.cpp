@@ -28,8 +28,8 @@ std::vector<float> anyGroup() {
 Quantizer anyIntegerQuantizer() {
     return {.element = *rc::gen::element(Element::Int8, Element::Int5, Element::Int4, Element::Int3, Element::Int2),
             .rule = *rc::gen::element(ScaleRule::AbsMax, ScaleRule::SignedExtreme, ScaleRule::MinMax),
-            .rounding =
-                *rc::gen::element(Rounding::HalfAway, Rounding::AddHalfAway, Rounding::AddHalfUp, Rounding::HalfEven),
+            .rounding = *rc::gen::element(Rounding::HalfAway, Rounding::AddHalfAway, Rounding::AddHalfUp,
+                                          Rounding::FusedAddHalfUp, Rounding::HalfEven),
             .divides = *rc::gen::arbitrary<bool>()};
 }
 
@@ -123,7 +123,8 @@ private Q_SLOTS:
     }
 
     void integersTakeNanAsZeroAndClampInfinity() {
-        for (const Rounding rounding : {Rounding::HalfAway, Rounding::AddHalfAway, Rounding::AddHalfUp}) {
+        for (const Rounding rounding :
+             {Rounding::HalfAway, Rounding::AddHalfAway, Rounding::AddHalfUp, Rounding::FusedAddHalfUp}) {
             QCOMPARE(int8LevelOf(rounding, NAN), 0);
             QCOMPARE(int8LevelOf(rounding, INFINITY), 127);
             QCOMPARE(int8LevelOf(rounding, -INFINITY), -128);

@@ -83,7 +83,7 @@ private Q_SLOTS:
     }
 
     void readsAStoredRunOfVersion1() {
-        const std::string stored = bytesOf(QFINDTESTDATA("version1.kvs").toStdString());
+        const std::string stored = bytesOf(QT_TESTCASE_SOURCEDIR "/records/version1.kvs");
         QCOMPARE(streamOf(recordsIn(stored)), m_stream);
     }
 
