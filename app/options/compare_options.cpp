@@ -97,8 +97,9 @@ void addCompareOptions(CLI::App& command, CompareRequest& request) {
     command.add_option("--ctx", request.ctx, std::format("Tokens in a window (default: {})", defaultCtx))
         ->transform(wholeNumber(smallestCtx, anyCount / 2));
     command
-        .add_option("--windows", request.windows,
-                    std::format("Windows to score (default: all; of the built-in text, {} tokens)", defaultTextTokens))
+        .add_option(
+            "--windows", request.windows,
+            std::format("Windows to score (default: all; of the built-in text, up to {} tokens)", defaultTextTokens))
         ->transform(wholeNumber(1, anyCount));
     command.add_option("--chunk", request.chunk, "Tokens a step in a window's second half (default: as many as fit)")
         ->transform(wholeNumber(1, anyCount));

@@ -52,7 +52,9 @@ Corpus::Corpus(const CompareRequest& request, int ctx, ModelSetup& setup) : m_ct
                          source, m_tokens.size(), ctx,
                          m_tokens.size() < smallestCtx ? "" : std::format(", or --ctx {} or less", m_tokens.size()));
     }
-    const int byDefault = path.empty() ? std::max(1, defaultTextTokens / ctx) : available;
+    // Without bf16 instructions a token takes twice as long.
+    const int builtInTokens = defaultTextTokens / (setup.backend().info().hasBf16 ? 1 : 2);
+    const int byDefault = path.empty() ? std::max(1, builtInTokens / ctx) : available;
     m_windows = std::min(available, request.windows > 0 ? request.windows : byDefault);
 }
 

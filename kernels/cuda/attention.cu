@@ -59,7 +59,7 @@ void useSplits(AttentionPlan& plan, const SplitChoice& choice, Scratch& scratch)
 void letLastBlocksMerge(const Gpu& gpu, AttentionPlan& plan, int blockThreads) {
     const int items = plan.rows * divideUp(plan.call.cache.layout.headDim, blockChannels);
     const int rounds = divideUp(items, blockThreads / warpLanes) * divideUp(plan.splits.value(), 4 * mergedAtOnce);
-    if (plan.splits.value() > 1 && plan.rowBlocks.value() == 1 && rounds <= tuned("KV_ROUNDS", mostMergeRounds) &&
+    if (plan.splits.value() > 1 && plan.rowBlocks.value() == 1 && rounds <= mostMergeRounds &&
         plan.blocksPerSplit() <= Gpu::counterCount)
         plan.arrivals = gpu.counters();
 }

@@ -77,7 +77,6 @@ __global__ void __launch_bounds__(Shape::mostWarps* warpLanes, Shape::residentWa
 template <int Blocks, int RowTiles, typename... Kinds>
 auto decodingKernelAmong(const Staging& staging) {
     auto kernel = attendTiles<Blocks, RowTiles, false, AnyCodes>;
-    if (tuned("KV_GENERIC", 0)) return kernel;
     ((kernel =
           std::ranges::all_of(staging.sides, Kinds::describe) ? attendTiles<Blocks, RowTiles, false, Kinds> : kernel),
      ...);
@@ -112,12 +111,11 @@ void launchTiles(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
     SplitChoice best;
     LaunchShape shape;
     const auto consider = [&](int warps, int blocksPerMultiprocessor) {
-        if (!SharesTiles && warps > tuned("KV_WARPS", 16)) return;
         const int teams = SharesTiles ? 1 : warps;
         const int room =
             static_cast<int>(device.sharedMemPerMultiprocessor) / blocksPerMultiprocessor - reservedSharedBytes;
         const int besideRings = slack + warps * staging.decodedBytes;
-        const int stages = std::min(tuned("KV_STAGES", mostStages), (room - besideRings) / (teams * staging.tileBytes));
+        const int stages = std::min(mostStages, (room - besideRings) / (teams * staging.tileBytes));
         if (stages < (warps == 1 ? 1 : 2) || warps * Shape::partialBytesPerWarp > room) return;
         plan.setRowsPerBlock(Shape::warpRows * (SharesTiles ? warps : 1));
         const double stepNanoseconds = SharesTiles
@@ -133,8 +131,7 @@ void launchTiles(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
             std::max(teams * stages * staging.tileBytes + besideRings, warps * Shape::partialBytesPerWarp);
     };
     // As many warps as shared memory lets a multiprocessor hold, in blocks of the size that fills the device best.
-    for (int resident = std::min(tuned("KV_RESIDENT", 16), Shape::residentWarps); shape.threads == 0 && resident > 0;
-         resident /= 2) {
+    for (int resident = Shape::residentWarps; shape.threads == 0 && resident > 0; resident /= 2) {
         if constexpr (SharesTiles) {
             const int warps = std::min({Shape::mostWarps, resident, divideUp(plan.rows, Shape::warpRows)});
             consider(warps, resident / warps);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include "kernels/cuda/divisor.cuh"
 #include "kernels/cuda/partial_row.cuh"
 
@@ -9,11 +8,6 @@
 // A row is one query head of one query. A block takes some rows that share a sequence and a KV head, so that they
 // unpack each key once, and one split of the tokens that they see.
 namespace kvscope::cuda {
-
-inline int tuned(const char* name, int usual) {
-    const char* text = getenv(name);
-    return text ? atoi(text) : usual;
-}
 
 struct AttentionPlan {
     AttentionCall call;
