@@ -178,9 +178,10 @@ Json jsonOf(const Entry& entry) {
 
 void runFormats(const FormatsRequest& request) {
     if (request.axes) return writeToStdout(axesText());
-    if (!request.planPath.empty() && (!isPlanFile(request.planPath) || isPlanFile(request.name))) {
-        throw InputError("--save writes a typed format to a file whose name ends in .json. Give it those.");
-    }
+    if (!request.planPath.empty() && !isPlanFile(request.planPath))
+        throw InputError("A plan's name must end in .json. Use --save {}.json.", request.planPath);
+    if (!request.planPath.empty() && isPlanFile(request.name))
+        throw InputError("{} is saved already. Give --save a typed format, such as q4_0+sinks=4.", request.name);
     requireOutputs({request.jsonPath, request.planPath}, {isPlanFile(request.name) ? request.name : ""});
     std::vector<Entry> entries;
     if (request.name.empty()) {

@@ -42,7 +42,9 @@ void addRoundtrip(CLI::App& app, RoundtripRequest& request) {
     command.add_option("IN", request.inPath, "Safetensors with k and v, each [tokens, heads, dim]")->required();
     command.add_option("OUT", request.outPath, "Safetensors with the same in f32")->required();
     addDeviceOptions(command, request.device);
-    command.callback([&] { roundtrip(request); });
+    command.callback([&] {
+        if (!roundtrip(request)) writeToStderr("Note: " + request.format + " changed none of these values.");
+    });
 }
 
 void addTokenize(CLI::App& app, CompareRequest& request) {

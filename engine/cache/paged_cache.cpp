@@ -79,8 +79,8 @@ void PagedCache::drop(Sequence sequence, Range tokens) {
 
 void PagedCache::requireFree(int64_t pages) const {
     if (pages <= std::ssize(m_freePages)) return;
-    throw CacheFull(std::format("The cache is full: the next tokens need {} more of its {} pages, and it has {} free.",
-                                pages, m_references.size(), m_freePages.size()));
+    throw CacheFull(std::format("The cache is full. Pages: {} needed for the next tokens, {} free, {} in all.", pages,
+                                m_freePages.size(), m_references.size()));
 }
 
 void PagedCache::requireRoomFor(std::span<const Claim> claims) const {

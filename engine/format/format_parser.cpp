@@ -53,9 +53,22 @@ void addTerm(Settings& settings, std::string_view term, Targets targets, bool is
     for (const Target target : isPerTarget(axis.scope) ? targets : keysOnly) settings[{&axis, target}] = setting;
 }
 
+// No axis starts with a digit, so the plus in 1e+05 parts nothing.
+std::vector<std::string_view> termsOf(std::string_view chain) {
+    std::vector<std::string_view> terms;
+    for (const std::string_view part : split(chain, '+')) {
+        if (!terms.empty() && terms.back().ends_with('e') && part.find_first_of("0123456789") == 0) {
+            terms.back() = {terms.back().begin(), part.end()};
+        } else {
+            terms.push_back(part);
+        }
+    }
+    return terms;
+}
+
 // "NAME+term+term", of which a half of a mix keeps the one side. Q goes with K.
 Settings readChain(std::string_view chain, Targets sides, bool isTyped) {  // NOLINT(misc-no-recursion): a preset's base
-    const std::vector<std::string_view> terms = split(chain, '+');
+    const std::vector<std::string_view> terms = termsOf(chain);
     const Axis& element = axes().front();
     const std::vector<std::string_view> elements = split(element.value.help, '|');
     const bool isElement = std::ranges::count(elements, terms.front()) > 0;

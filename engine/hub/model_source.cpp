@@ -51,6 +51,9 @@ ModelSource::ModelSource(std::string name, DownloadProgress progress)
     std::error_code fault;
     const fs::file_status status = fs::status(m_folder, fault);
     if (fs::is_directory(status)) return;
+    if (fs::exists(status) && lowerCase(m_folder.extension().string()) == ".gguf") {
+        throw InputError("KVScope does not read GGUF. Name the Hugging Face model that {} was made from.", m_name);
+    }
     if (fs::exists(status)) {
         throw InputError("{} is a file. Name the folder that holds config.json and the safetensors weights.", m_name);
     }

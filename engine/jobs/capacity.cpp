@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "engine/jobs/model_setup.h"
+#include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
@@ -50,7 +51,7 @@ FormatCapacity fill(const Format& format, const CapacityRequest& request, const 
     const int pageTokens = shape.paging.pageTokens;
     if (budget / pageBytes > static_cast<size_t>(INT_MAX / pageTokens)) {
         throw InputError("With {}, {} holds more than a cache's limit of {} tokens. Give less --memory.", format.name,
-                         formatBytes(static_cast<double>(budget)), INT_MAX);
+                         formatBytes(static_cast<double>(budget)), countText(INT_MAX));
     }
     const int sequences =
         largestThat(static_cast<int>(budget / pageBytes) / divideUp(request.ctx, pageTokens),

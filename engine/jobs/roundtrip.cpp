@@ -1,5 +1,7 @@
 #include "engine/jobs/roundtrip.h"
 
+#include <algorithm>
+
 #include "engine/cache/kv_cache.h"
 #include "engine/checkpoint/safetensors.h"
 #include "engine/jobs/device.h"
@@ -14,8 +16,11 @@ constexpr std::array tensorNames{"k", "v"};
 
 }  // namespace
 
-void roundtrip(const RoundtripRequest& request) {
+bool roundtrip(const RoundtripRequest& request) {
     const Format format = parseFormat(request.format);
+    if (!format.planned.empty()) {
+        throw InputError("{} sets layers apart, but roundtrip has only one. Give one layer's format.", request.format);
+    }
     requireOutputs({request.outPath}, {request.inPath});
     SafetensorsFile file(request.inPath);
     const std::array inputs{file.floats(tensorNames[Keys]), file.floats(tensorNames[Values])};
@@ -58,13 +63,15 @@ void roundtrip(const RoundtripRequest& request) {
     cache.runLayer(0, step, unobserved);
     cache.endStep();
     for (const Side side : {Keys, Values}) cache.readBack(0, sequence, side, 0, step.sides[side]);
-    backend.download(values.data(), keys.data, values.size() * sizeof(float));
+    std::vector<float> restored(values.size());
+    backend.download(restored.data(), keys.data, restored.size() * sizeof(float));
 
     std::map<std::string, StoredTensor> outputs;
     for (const Side side : {Keys, Values}) {
-        outputs[tensorNames[side]] = {"F32", shape, std::as_bytes(std::span(values).subspan(side * size, size))};
+        outputs[tensorNames[side]] = {"F32", shape, std::as_bytes(std::span(restored).subspan(side * size, size))};
     }
     writeSafetensors(request.outPath, outputs);
+    return !std::ranges::equal(std::as_bytes(std::span(restored)), std::as_bytes(std::span(values)));
 }
 
 }  // namespace kvscope

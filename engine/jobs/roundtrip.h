@@ -12,6 +12,7 @@ struct RoundtripRequest {
 };
 
 // Stores the tensors k and v, [tokens, heads, dim], in a cache as one prompt, and writes what it reads back, as f32.
-void roundtrip(const RoundtripRequest& request);
+// Returns whether that differs from them.
+bool roundtrip(const RoundtripRequest& request);
 
 }  // namespace kvscope

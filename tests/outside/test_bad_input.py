@@ -181,6 +181,11 @@ def test_option(refused, changes, words):
     refused(*words, **changes)
 
 
+def test_gguf_is_refused_by_name(refused, work):
+    (work / "model.GGUF").write_bytes(b"GGUF")
+    refused("does not read GGUF", model="model.GGUF")
+
+
 def test_a_gap_of_zeros_gets_a_warning(cli, work):
     assert "zeros" not in cli(*SOUND, cwd=work).stdout
     tensors = load_file(work / "model/model.safetensors")

@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from awkward_tensors import assert_same_bits, awkward_tensor, noise_with_outliers, not_finite_tensor
 from engine_formulas import hadamard, lloyd_max_levels
@@ -107,6 +108,15 @@ def test_what_is_not_finite_stays_in_its_token_and_head(roundtrip, name):
 def test_page_size_changes_nothing(roundtrip, page_size):
     name, keys, values = "k=q5_1,v=fp8_per_token_head", awkward(64, 1), awkward(64, 2)
     assert_same_bits(roundtrip(name, keys, values, "--page-size", page_size), round_trip(name, keys, values))
+
+
+def test_says_when_nothing_is_quantized(cli, tmp_path):
+    files = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    save_file({side: awkward(64, 1)[:40].bfloat16() for side in "kv"}, files[0])
+    assert "changed none" in cli("roundtrip", "--format=vllm-mlx:4bit", *files).stderr
+    assert "changed none" not in cli("roundtrip", "--format=mlx:4bit", *files).stderr
+    (plan := tmp_path / "plan.json").write_text('{"format": "q4_0", "layers": {"0,-1": "bf16"}}')
+    assert "has only one" in cli("roundtrip", "--format", plan, *files, status=2).stderr
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

@@ -174,6 +174,10 @@ private Q_SLOTS:
         QVERIFY(side.quantizer.groupSize == 64 && side.timing == (Timing{Moment::Sliding, 128}));
     }
 
+    void aPlusInAnExponentStartsNoAxis() {
+        QVERIFY(keysOf("e4m3+scale=1e+05+divide") == keysOf("e4m3+divide+scale=100000"));
+    }
+
     void aResidualKeepsThePresetsKindOfWindow() {
         QVERIFY(keysOf("transformers:quanto4+residual=64").timing == (Timing{Moment::Redo, 64}));
         QVERIFY(keysOf("transformers:quanto4+when=write").timing == Timing{});
