@@ -24,4 +24,7 @@ private:
     QSpinBox* m_head;
 };
 
+// Commands with shortcuts that move the selection and set the baseline.
+QList<QAction*> placeActions(Selection& selection, QObject* parent);
+
 }  // namespace kvscope

@@ -13,6 +13,7 @@ namespace kvscope {
 
 View::View(const QString& name, const QString& purpose, Selection& selection)
     : m_selection(selection),
+      m_purpose(purpose),
       m_emptyState(mutedLabel("emptyState")),
       m_content(new QWidget),
       m_choices(new QHBoxLayout),

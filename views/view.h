@@ -22,6 +22,8 @@ public:
     // `purpose` is shown until there is a run.
     View(const QString& name, const QString& purpose, Selection& selection);
 
+    const QString& purpose() const { return m_purpose; }
+
     // Brings the view up to date now.
     void redraw();
     // How much higher the view would have to be to show all without scrolling.
@@ -45,6 +47,7 @@ private:
     void invalidate();
 
     Selection& m_selection;
+    QString m_purpose;
     QLabel* m_emptyState;
     QWidget* m_content;
     QHBoxLayout* m_choices;
