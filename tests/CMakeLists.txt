@@ -4,6 +4,7 @@ find_package(rapidcheck REQUIRED)
 add_subdirectory(outside)
 if(KVSCOPE_WINDOW)
     add_subdirectory(window)
+    add_subdirectory(bench)
 endif()
 # The back ends have members called "slots", which Qt would define away.
 add_compile_definitions(QT_NO_KEYWORDS)

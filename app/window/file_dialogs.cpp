@@ -79,8 +79,8 @@ void askToExport(QWidget& parent, Session& session) {
     dialog->open();
 }
 
-void askWhichRun(QWidget& parent, const std::function<void(const QString&)>& then) {
-    QFileDialog* dialog = newDialog(parent, "Open a run", runFilter);
+void askWhichRun(QWidget& parent, const QString& title, const std::function<void(const QString&)>& then) {
+    QFileDialog* dialog = newDialog(parent, title, runFilter);
     dialog->setFileMode(QFileDialog::ExistingFile);
     QObject::connect(dialog, &QFileDialog::fileSelected, &parent, then, Qt::QueuedConnection);
     dialog->open();

@@ -9,7 +9,7 @@ namespace kvscope {
 
 void askToSave(QWidget& parent, Session& session, const Session::Continuation& then = {});
 void askToExport(QWidget& parent, Session& session);
-void askWhichRun(QWidget& parent, const std::function<void(const QString& path)>& then);
+void askWhichRun(QWidget& parent, const QString& title, const std::function<void(const QString& path)>& then);
 void askWhichPlan(QWidget& parent, const std::function<void(const QString& path)>& then);
 void askWhereToSavePlan(QWidget& parent, const std::function<void(const QString& path)>& then);
 

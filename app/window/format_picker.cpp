@@ -50,12 +50,13 @@ FormatPicker::FormatPicker(const std::vector<std::string>& ticked)
     layout->addLayout(sidesRow());
     layout->addLayout(plansRow());
     checkTyped();
+    connect(m_list, &FormatList::tickedChanged, this, &FormatPicker::changed);
 }
 
 QLayout* FormatPicker::headingRow() {
     auto* heading = new QLabel;
     heading->setObjectName("tickedCount");
-    const auto count = [this, heading] { heading->setText(QString("Formats (%1)").arg(m_list->ticked().size())); };
+    const auto count = [this, heading] { heading->setText(QString("%1 ticked").arg(m_list->ticked().size())); };
     connect(m_list, &FormatList::tickedChanged, this, count);
     count();
     m_filter->setObjectName("formatFilter");
@@ -64,8 +65,8 @@ QLayout* FormatPicker::headingRow() {
     m_filter->setClearButtonEnabled(true);
     connect(m_filter, &QLineEdit::textChanged, m_list, &FormatList::filter);
     auto* row = new QHBoxLayout;
-    row->addWidget(heading);
     row->addWidget(m_filter, 1);
+    row->addWidget(heading);
     return row;
 }
 

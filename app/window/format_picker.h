@@ -14,10 +14,17 @@ class FormatList;
 
 // The formats to compare: a list to tick, and the ways to add to it.
 class FormatPicker : public QWidget {
+    Q_OBJECT
+
 public:
     explicit FormatPicker(const std::vector<std::string>& ticked);
 
     std::vector<std::string> formats() const;
+    // Lists a format or a plan, or says what is wrong with it.
+    void add(const QString& format, bool tick);
+
+signals:
+    void changed();
 
 private:
     QLayout* headingRow();
@@ -28,7 +35,6 @@ private:
     QString typed() const;
     void checkTyped();
     void showMessage(const QString& message, bool isError);
-    void add(const QString& format, bool tick);
     void savePlan(const QString& format, const QString& path);
 
     FormatList* m_list;

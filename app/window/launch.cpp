@@ -2,6 +2,8 @@
 
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <QStringList>
+#include <format>
 
 #include "app/options/compare_options.h"
 #include "engine/support/files.h"
@@ -17,7 +19,17 @@ void prepareScreenshotFolder(const std::filesystem::path& folder) {
         throw InputError("Cannot make the folder {}: {}. Choose another for --screenshot.", folder.string(),
                          error.message());
     }
-    requireWritable(folder / "window.png");
+    requireWritable(folder / "start.png");
+}
+
+QSize parseWindowSize(const std::string& typed) {
+    constexpr QSize smallest(640, 480);
+    constexpr QSize largest(8192, 8192);
+    const QStringList sides = QString::fromStdString(typed).split('x', Qt::KeepEmptyParts, Qt::CaseInsensitive);
+    const QSize size(sides.value(0).toInt(), sides.value(1).toInt());
+    if (sides.size() == 2 && size == size.expandedTo(smallest).boundedTo(largest)) return size;
+    throw CLI::ValidationError("--size", std::format("'{}' is not a size from {}x{} to {}x{}.", typed, smallest.width(),
+                                                     smallest.height(), largest.width(), largest.height()));
 }
 
 }  // namespace
@@ -36,6 +48,13 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
     app.add_option("--json", launch.jsonPath, "Write the first run's results as JSON")->type_name("OUT.json");
     app.add_option("--screenshot", launch.screenshotFolder, "Run or open, save a PNG of each view and exit")
         ->type_name("DIR");
+    app.add_option("--baseline", launch.baselinePath, "A saved run to compare with")->type_name("RUN.kvs");
+    app.add_option_function<std::string>(
+           "--size", [&](const std::string& typed) { launch.size = parseWindowSize(typed); },
+           "The window's size, as in 1366x768")
+        ->type_name("WxH");
+    app.add_option("--theme", launch.theme, "Colours for this start")
+        ->transform(CLI::IsMember({"System", "Light", "Dark"}, CLI::ignore_case));
     refuseEmptyValues(app);
     try {
         app.parse(argc, argv);
@@ -45,10 +64,11 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
 
     if (!launch.screenshotFolder.empty()) {
         prepareScreenshotFolder(launch.screenshotFolder);
+        if (!launch.size.isValid()) launch.size = usualWindowSize;
         launch.runAtOnce = launch.openPath.empty();
     }
     std::vector<std::filesystem::path> inputs = inputsOf(launch.request);
-    inputs.emplace_back(launch.openPath);
+    inputs.insert(inputs.end(), {launch.openPath, launch.baselinePath});
     requireOutputs({launch.runPath, launch.jsonPath}, inputs);
     return launch;
 }

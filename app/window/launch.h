@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QSize>
 #include <string>
 #include <variant>
 
@@ -7,6 +8,8 @@
 #include "engine/records/compare_request.h"
 
 namespace kvscope {
+
+constexpr QSize usualWindowSize{1440, 900};
 
 // What the command line asks of the window.
 struct Launch {
@@ -16,7 +19,10 @@ struct Launch {
     // Both take the first run only, so that a second cannot overwrite it.
     std::string runPath;
     std::string jsonPath;
+    std::string baselinePath;
     std::string screenshotFolder;
+    QSize size;         // invalid for the last start's
+    std::string theme;  // "System", "Light" or "Dark"; empty for the one chosen last
 };
 
 // Gives a status if there is nothing more to do, as after --help or a message about bad usage. Throws InputError for an

@@ -1,5 +1,7 @@
 #include <QApplication>
 #include <QLoggingCategory>
+#include <QSettings>
+#include <QTemporaryDir>
 #include <cstdio>
 
 #include "app/window/main_window.h"
@@ -33,7 +35,6 @@ void requireScreen(const Launch& launch) {
 }
 
 void exitWithScreenshots(MainWindow& window, const std::string& folder) {
-    window.resize(MainWindow::usualSize);
     const auto finish = [&window, folder](ExitStatus status, const QString& cause) {
         if (!cause.isEmpty()) static_cast<void>(std::fprintf(stderr, "%s\n", qUtf8Printable(cause)));
         QCoreApplication::exit(statusOf([&] {
@@ -41,7 +42,8 @@ void exitWithScreenshots(MainWindow& window, const std::string& folder) {
             return status;
         }));
     };
-    QObject::connect(&window, &MainWindow::settled, &window, finish, Qt::QueuedConnection);
+    QObject::connect(&window, &MainWindow::settled, &window, finish,
+                     Qt::ConnectionType(Qt::QueuedConnection | Qt::SingleShotConnection));
 }
 
 int run(int argc, char** argv) {
@@ -56,6 +58,13 @@ int run(int argc, char** argv) {
     QApplication::setOrganizationName("kvscope");
     QApplication::setApplicationName("kvscope");
     QApplication::setDesktopFileName("kvscope");
+    std::optional<QTemporaryDir> ownSettings;
+    if (!launch.screenshotFolder.empty()) {
+        // Pictures neither show nor change what the user has opened and arranged.
+        QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, ownSettings.emplace().path());
+        // Nor does picturing a saved run need the network, which the Start view's estimate might use.
+        if (!launch.openPath.empty()) qputenv("HF_HUB_OFFLINE", "1");
+    }
     MainWindow window(launch, QApplication::applicationDirPath() + "/kvscope-cli");
     if (!launch.screenshotFolder.empty()) exitWithScreenshots(window, launch.screenshotFolder);
     window.begin();

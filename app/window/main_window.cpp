@@ -2,20 +2,21 @@
 
 #include <QBoxLayout>
 #include <QCloseEvent>
-#include <QDockWidget>
-#include <QMenuBar>
 #include <QMimeData>
 #include <QScreen>
-#include <QTabWidget>
-#include <QToolBar>
+#include <QSettings>
 
 #include "app/window/banner.h"
+#include "app/window/dropped_files.h"
 #include "app/window/file_dialogs.h"
-#include "app/window/progress_strip.h"
+#include "app/window/menu_commands.h"
+#include "app/window/recents.h"
 #include "app/window/setup_panel.h"
+#include "app/window/start_view.h"
 #include "app/window/theme.h"
+#include "app/window/view_desk.h"
+#include "engine/catalog/cached_models.h"
 #include "views/place_bar.h"
-#include "views/ranking_table.h"
 #include "views/run_heading.h"
 #include "views/run_views.h"
 #include "views/style.h"
@@ -23,49 +24,36 @@
 namespace kvscope {
 namespace {
 
-using State = Session::State;
-
-// A command that cannot be used says why.
-void setAvailable(QAction& action, bool available, const QString& whyNot) {
-    action.setEnabled(available);
-    action.setToolTip(available ? action.statusTip() + " (" + action.shortcut().toString(QKeySequence::NativeText) + ")"
-                                : whyNot);
-}
-
-QString droppedRun(const QMimeData& dropped) {
-    const QString path = dropped.urls().size() == 1 ? dropped.urls().constFirst().toLocalFile() : QString();
-    return path.endsWith(".kvs", Qt::CaseInsensitive) ? path : QString();
-}
+constexpr auto geometryKey = "layout/geometry";
 
 }  // namespace
 
 MainWindow::MainWindow(Launch launch, const QString& workerProgram)
     : m_launch(std::move(launch)),
       m_session(workerProgram),
-      m_setup(new SetupPanel(m_launch.request)),
+      m_errands(m_session),
       m_banner(new Banner),
-      m_views(new QTabWidget) {
+      m_start(new StartView(m_session, m_launch.request)),
+      m_desk(new ViewDesk(new PlaceBar(m_session.selection()))),
+      m_mayOpenRecording(m_launch.openPath.empty() && m_launch.runPath.empty() && m_launch.jsonPath.empty()) {
     setWindowIcon(iconNamed("kvscope"));
     setAcceptDrops(true);
     setContextMenuPolicy(Qt::NoContextMenu);
-    setCentralWidget(makeResults());
-    auto* dock = new QDockWidget("Set-up");
-    dock->setObjectName("setupDock");
-    dock->setWidget(m_setup);
-    addDockWidget(Qt::LeftDockWidgetArea, dock);
-    const int modelFieldWidth = fontMetrics().horizontalAdvance(toQString(defaultModel)) + 4 * fontMetrics().height();
-    resizeDocks({dock}, {modelFieldWidth}, Qt::Horizontal);
-    addCommands(*dock);
-    resize(usualSize.boundedTo(screen()->availableSize()));
+    setCentralWidget(makeContents());
+    addMenus(*this, m_session, m_errands, toQString(m_launch.theme));
+    if (m_launch.size.isValid()) {
+        resize(m_launch.size);
+    } else if (!restoreGeometry(QSettings().value(geometryKey).toByteArray())) {
+        resize(usualWindowSize.boundedTo(screen()->availableSize()));
+    }
+    m_desk->restoreLayout();
 
-    connect(&m_session, &Session::stateChanged, this, &MainWindow::showState);
-    connect(&m_session, &Session::runEnded, this, &MainWindow::runEnded);
-    connect(&m_session, &Session::opened, this, &MainWindow::opened);
-    connect(&m_session, &Session::fileFailed, this, [this](const QString& cause, bool badInput) {
-        m_banner->showError(cause);
-        emit settled(badInput ? ExitBadInput : ExitFailed, cause);
-    });
-    showState();
+    connect(m_start, &StartView::runWanted, this, &MainWindow::run);
+    connect(m_start, &StartView::openWanted, this, &MainWindow::open);
+    connect(m_start, &StartView::setupRefused, this, &MainWindow::openRecordingInstead);
+    connect(m_desk, &ViewDesk::frontTabChanged, this, [this] { m_leadsViews = false; });
+    connect(&m_session.selection(), &Selection::viewWanted, m_desk, &ViewDesk::followLink);
+    followSession();
 }
 
 // The widgets watch the session, so they go before it does.
@@ -73,75 +61,43 @@ MainWindow::~MainWindow() {
     delete takeCentralWidget();
 }
 
-QWidget* MainWindow::makeResults() {
+QWidget* MainWindow::makeContents() {
     Selection& selection = m_session.selection();
-    for (View* view : makeViews(selection)) m_views->addTab(view, view->objectName());
-    m_views->setCornerWidget(new PlaceBar(selection));
+    m_desk->addPage(m_start, "Set a run up, or open a saved one.");
+    for (View* view : makeViews(selection)) m_desk->addPage(view, view->purpose());
 
-    auto* results = new QWidget;
-    auto* layout = new QVBoxLayout(results);
-    layout->setContentsMargins(2, 4, 6, 6);
+    auto* contents = new QWidget;
+    auto* layout = new QVBoxLayout(contents);
+    layout->setContentsMargins(6, 3, 6, 6);
+    layout->setSpacing(3);
     layout->addWidget(m_banner);
-    for (QWidget* part : std::initializer_list<QWidget*>{new RunHeading(selection), new RankingTable(selection)}) {
-        layout->addWidget(part);
-        part->hide();
-        connect(&selection, &Selection::runChanged, part, &QWidget::show);
-    }
-    layout->addWidget(m_views, 1);
-    return results;
+    auto* heading = new RunHeading(selection);
+    layout->addWidget(heading);
+    heading->hide();
+    connect(&selection, &Selection::runChanged, heading, &QWidget::show);
+    layout->addWidget(m_desk, 1);
+    return contents;
 }
 
-void MainWindow::addCommands(QDockWidget& setup) {
-    QMenu* fileMenu = menuBar()->addMenu("&File");
-    QMenu* runMenu = menuBar()->addMenu("&Run");
-    QMenu* viewMenu = menuBar()->addMenu("&View");
-    QToolBar* bar = addToolBar("Commands");
-    bar->setMovable(false);
-    bar->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
-    bar->setIconSize(QSize(1, 1) * (fontMetrics().height() + 2));
-    const auto add = [&](QMenu* menu, const QString& name, const QString& text, const QString& keys,
-                         const QString& about, const std::function<void()>& command) {
-        QAction* action = menu->addAction(iconNamed(name), text, QKeySequence(keys), this, command);
-        action->setObjectName(name);
-        action->setStatusTip(about);
-        bar->addAction(action);
-        return action;
+void MainWindow::followSession() {
+    const auto showTitle = [this] {
+        const Run& run = m_session.run();
+        const QString kind = run && run->start.recording ? " (recording)" : "";
+        setWindowTitle(run ? toQString(run->start.model) + kind + "[*] – KVScope" : "KVScope[*]");
+        setWindowModified(m_session.unsaved());
     };
-    m_run = add(runMenu, "run", "&Run", "Ctrl+R", "Compare the formats that are set up", [this] { run(); });
-    m_stop = add(runMenu, "stop", "&Stop", "Ctrl+.", "Stop, keeping what is measured", [this] { m_session.stop(); });
-    bar->addSeparator();
-    m_open = add(fileMenu, "open", "&Open…", "Ctrl+O", "Open a saved run",
-                 [this] { askWhichRun(*this, [this](const QString& path) { open(path); }); });
-    m_save = add(fileMenu, "save", "&Save…", "Ctrl+S", "Save the run, with or without its text",
-                 [this] { askToSave(*this, m_session); });
-    m_export = add(fileMenu, "export", "&Export JSON…", "Ctrl+E", "Write the results as JSON",
-                   [this] { askToExport(*this, m_session); });
-    bar->addSeparator();
-    bar->addWidget(new ProgressStrip(m_session));
-    fileMenu->addSeparator();
-    fileMenu->addAction("&Quit", QKeySequence("Ctrl+Q"), this, &QWidget::close);
-
-    for (int index = 0; index < m_views->count(); ++index) {
-        viewMenu->addAction(m_views->tabText(index), QKeySequence(QString("Ctrl+%1").arg(index + 1)), this,
-                            [this, index] { m_views->setCurrentIndex(index); });
-    }
-    viewMenu->addSeparator();
-    setup.toggleViewAction()->setShortcut(Qt::Key_F9);
-    viewMenu->addAction(setup.toggleViewAction());
-    viewMenu->addSeparator();
-    addThemeActions(*viewMenu);
-}
-
-void MainWindow::showState() {
-    const bool idle = m_session.state() == State::Idle;
-    const Run& run = m_session.run();
-    setAvailable(*m_run, idle, "A run is going or opening");
-    setAvailable(*m_stop, m_session.state() == State::Running, "No run is going");
-    setAvailable(*m_open, idle, "Stop the run first");
-    setAvailable(*m_save, run != nullptr, "There is no run to save yet");
-    setAvailable(*m_export, run != nullptr, "There are no results to export yet");
-    setWindowTitle(run ? toQString(run->start.model) + "[*] – KVScope" : "KVScope[*]");
-    setWindowModified(m_session.unsaved());
+    showTitle();
+    connect(&m_session, &Session::stateChanged, this, showTitle);
+    connect(&m_session, &Session::runBegan, this, &MainWindow::runBegan);
+    connect(&m_session, &Session::runEnded, this, &MainWindow::runEnded);
+    connect(&m_session, &Session::opened, this, &MainWindow::opened);
+    connect(&m_session, &Session::wrote, this, [this](const QString& path) {
+        if (path.endsWith(".kvs", Qt::CaseInsensitive)) noteRunFile(path);
+    });
+    connect(&m_session, &Session::fileFailed, this, [this](const QString& cause, bool badInput) {
+        m_banner->showError(cause);
+        emit settled(badInput ? ExitBadInput : ExitFailed, cause);
+    });
 }
 
 void MainWindow::begin() {
@@ -150,66 +106,94 @@ void MainWindow::begin() {
 }
 
 void MainWindow::run() {
-    const CompareRequest request = m_setup->request();
+    const CompareRequest request = m_start->setup().request();
     if (request.formats.empty()) return m_banner->showError("No format is ticked. Tick at least one to compare.");
     whenRunMayGo(*this, m_session, [this, request] {
-        if (m_session.state() != State::Idle) return;
+        if (m_session.state() != Session::State::Idle) return;
         m_banner->hide();
-        m_runBeforeStart = m_session.run();
+        m_startedModel = toQString(request.model);
+        m_runBegan = false;
         m_session.start(request, m_launch.runPath);
     });
 }
 
 void MainWindow::open(const QString& path) {
+    if (m_session.state() != Session::State::Idle)
+        return m_banner->showWarning("Stop the run before you open another.");
     whenRunMayGo(*this, m_session, [this, path] {
-        if (m_session.state() != State::Idle) return;
+        if (m_session.state() != Session::State::Idle) return;
         m_banner->hide();
         m_session.open(path);
     });
 }
 
+void MainWindow::runBegan() {
+    m_runBegan = true;
+    noteRecent(Recent::Models, m_startedModel);
+    openFirstBaseline();
+    if (!m_start->isVisible()) return;
+    m_desk->bringToFront("Overview");
+    m_leadsViews = true;
+}
+
 void MainWindow::runEnded(const RunEnd& end) {
-    const bool started = std::exchange(m_runBeforeStart, nullptr) != m_session.run();
     const QString cause = toQString(end.message);
     if (end.outcome == Outcome::Refused || end.outcome == Outcome::Failed) {
+        if (!m_runBegan && openRecordingInstead(cause)) return;
         const QString shown =
-            started ? " What was measured until then is kept." : " The run on show is the earlier one.";
+            m_runBegan ? " What was measured until then is kept." : " The run on show is the earlier one.";
         m_banner->showError(cause + (m_session.run() ? shown : ""));
     }
-    if (!started) return emit settled(exitStatusOf(end.outcome), cause);
-    m_launch.runPath.clear();
+    if (!m_runBegan) return emit settled(exitStatusOf(end.outcome), cause);
+    if (m_leadsViews) m_desk->bringToFront("Summary");
+    noteRunFile(toQString(std::exchange(m_launch.runPath, {})));
     settle(exitStatusOf(end.outcome), cause);
 }
 
-void MainWindow::opened() {
+void MainWindow::opened(const QString& path) {
     const RunResults& results = m_session.run()->results;
     if (results.partial()) {
         m_banner->showWarning("This run did not reach its end, so its figures cover only part of the text. " +
                               toQString(results.end.value_or(RunEnd{}).message));
     }
+    if (path != Session::recordingPath) noteRunFile(path);
+    if (m_desk->frontTab() == m_start->objectName()) m_desk->bringToFront("Summary");
+    openFirstBaseline();
     // A file that is opened later is not what --json was given for.
-    if (std::exchange(m_launch.openPath, {}).empty()) return emit settled(ExitDone, {});
+    if (std::exchange(m_launch.openPath, {}).empty())
+        return m_session.afterFiles([this] { emit settled(ExitDone, {}); });
     settle(ExitDone, {});
+}
+
+void MainWindow::noteRunFile(const QString& path) {
+    noteRecent(Recent::Runs, path);
+    m_start->listRuns();
+}
+
+// Someone who starts KVScope where the default model cannot be had still gets to see what it does. The worker names
+// the model only if that is what it lacks.
+bool MainWindow::openRecordingInstead(const QString& cause) {
+    const std::string model(defaultModel);
+    if (!m_mayOpenRecording || m_session.run() || !cause.contains(toQString(model)) || isAtHand(model)) return false;
+    m_mayOpenRecording = false;
+    m_session.open(Session::recordingPath);
+    m_banner->showWarning("This is a recorded run, because the default model could not be fetched. " + cause);
+    return true;
+}
+
+void MainWindow::openFirstBaseline() {
+    if (!m_launch.baselinePath.empty()) m_session.openBaseline(toQString(std::exchange(m_launch.baselinePath, {})));
 }
 
 void MainWindow::settle(ExitStatus status, const QString& cause) {
     const auto announce = [this, status, cause] { emit settled(status, cause); };
     const QString jsonPath = toQString(std::exchange(m_launch.jsonPath, {}));
-    jsonPath.isEmpty() ? announce() : m_session.exportJson(jsonPath, announce);
-}
-
-void MainWindow::forEachView(const std::function<void(View&)>& visit) {
-    const int front = m_views->currentIndex();
-    for (int index = 0; index < m_views->count(); ++index) {
-        m_views->setCurrentIndex(index);
-        auto& view = dynamic_cast<View&>(*m_views->widget(index));
-        view.redraw();
-        visit(view);
-    }
-    m_views->setCurrentIndex(front);
+    jsonPath.isEmpty() ? m_session.afterFiles(announce) : m_session.exportJson(jsonPath, announce);
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {
+    QSettings().setValue(geometryKey, saveGeometry());
+    m_desk->saveLayout();
     if (m_mayClose || !m_session.unsaved()) return;
     event->ignore();
     whenRunMayGo(*this, m_session, [this] {
@@ -219,11 +203,20 @@ void MainWindow::closeEvent(QCloseEvent* event) {
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
-    if (m_open->isEnabled() && !droppedRun(*event->mimeData()).isEmpty()) event->acceptProposedAction();
+    if (std::ranges::any_of(event->mimeData()->urls(), &QUrl::isLocalFile)) event->acceptProposedAction();
 }
 
 void MainWindow::dropEvent(QDropEvent* event) {
-    open(droppedRun(*event->mimeData()));
+    using enum DroppedFile::Kind;
+    const QList<DroppedFile> files = droppedFiles(*event->mimeData());
+    for (const auto& [kind, path] : files) {
+        if (kind == ModelFolder) m_start->setup().setModel(path);
+        if (kind == Text || kind == TokenIds) m_start->setup().setText(path, kind == TokenIds);
+        if (kind == Plan) m_start->setup().addPlan(path);
+        if (kind != SavedRun) m_desk->bringToFront(m_start->objectName());
+    }
+    const auto run = std::ranges::find(files, SavedRun, &DroppedFile::kind);
+    if (run != files.end()) open(run->path);
 }
 
 }  // namespace kvscope

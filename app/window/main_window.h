@@ -2,33 +2,34 @@
 
 #include <QMainWindow>
 
+#include "app/window/errand_runner.h"
 #include "app/window/launch.h"
 #include "app/window/session.h"
-
-class QDockWidget;
-class QTabWidget;
 
 namespace kvscope {
 
 class Banner;
-class SetupPanel;
-class View;
+class StartView;
+class ViewDesk;
 
-// Lays out the set-up, the table and the views, and ties the commands to the session.
+// Lays out the views, and decides what the user sees as runs and files come and go.
 class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    static constexpr QSize usualSize{1440, 900};
-
     MainWindow(Launch launch, const QString& workerProgram);
     ~MainWindow() override;
 
     // Opens or runs what the command line asked for.
     void begin();
 
-    // Brings each view to the front in turn, up to date.
-    void forEachView(const std::function<void(View& view)>& visit);
+    // Both first let the user save an unsaved run.
+    void run();
+    void open(const QString& path);
+
+    Selection& selection() { return m_session.selection(); }
+    ViewDesk& desk() { return *m_desk; }
+    StartView& startView() { return *m_start; }
 
 signals:
     // A run or an opening is over, and the outputs that the command line asked for are written.
@@ -40,26 +41,27 @@ protected:
     void dropEvent(QDropEvent* event) override;
 
 private:
-    QWidget* makeResults();
-    void addCommands(QDockWidget& setup);
-    void showState();
-    void run();
-    void open(const QString& path);
+    QWidget* makeContents();
+    void followSession();
+    void runBegan();
     void runEnded(const RunEnd& end);
-    void opened();
+    void opened(const QString& path);
+    void noteRunFile(const QString& path);
+    bool openRecordingInstead(const QString& cause);
+    void openFirstBaseline();
     void settle(ExitStatus status, const QString& cause);
 
     Launch m_launch;
     Session m_session;
-    SetupPanel* m_setup;
+    ErrandRunner m_errands;
     Banner* m_banner;
-    QTabWidget* m_views;
-    QAction* m_run = nullptr;
-    QAction* m_stop = nullptr;
-    QAction* m_open = nullptr;
-    QAction* m_save = nullptr;
-    QAction* m_export = nullptr;
-    Run m_runBeforeStart;
+    StartView* m_start;
+    ViewDesk* m_desk;
+    QString m_startedModel;
+    bool m_runBegan = false;
+    // The user has not chosen another view since the window chose one for the run.
+    bool m_leadsViews = false;
+    bool m_mayOpenRecording = false;
     bool m_mayClose = false;
 };
 

@@ -53,10 +53,16 @@ ProgressStrip::ProgressStrip(const Session& session) : m_bar(new QProgressBar), 
         m_status->setText(toQString(progress.activity) + (progress.secondsLeft >= 0 ? left : ""));
     });
     connect(&session, &Session::runEnded, this, [this](const RunEnd& end) { m_status->setText(endText(end)); });
-    connect(&session, &Session::opened, this,
-            [this](const QString& path) { m_status->setText("Opened " + QFileInfo(path).fileName()); });
+    connect(&session, &Session::opened, this, [this](const QString& path) {
+        m_status->setText(path == Session::recordingPath ? "Opened the recording"
+                                                         : "Opened " + QFileInfo(path).fileName());
+    });
     connect(&session, &Session::wrote, this,
             [this](const QString& path) { m_status->setText("Wrote " + QFileInfo(path).fileName()); });
+}
+
+void ProgressStrip::showStatus(const QString& text) {
+    m_status->setText(text);
 }
 
 }  // namespace kvscope

@@ -14,6 +14,8 @@ class ProgressStrip : public QWidget {
 public:
     explicit ProgressStrip(const Session& session);
 
+    void showStatus(const QString& text);
+
 private:
     QProgressBar* m_bar;
     QLabel* m_status;

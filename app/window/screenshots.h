@@ -6,7 +6,7 @@ namespace kvscope {
 
 class MainWindow;
 
-// window.png, and one PNG for each view, named after it. Throws if one cannot be written.
+// A PNG of the window for each view, named after it. Throws if one cannot be written.
 void saveScreenshots(MainWindow& window, const std::filesystem::path& folder);
 
 }  // namespace kvscope

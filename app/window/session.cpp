@@ -1,13 +1,32 @@
 #include "app/window/session.h"
 
+#include <QFileInfo>
+#include <QTemporaryFile>
+
 #include "app/window/worker_link.h"
 #include "engine/report/reports.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
 
+// The macro cannot be used in a namespace.
+static void loadRecording() {
+    Q_INIT_RESOURCE(recording);
+}
+
 namespace kvscope {
+namespace {
+
+Run readRun(const QString& path) {
+    // A resource has no path that the engine could open.
+    const std::unique_ptr<QFile> copy(path == Session::recordingPath ? QTemporaryFile::createNativeFile(path)
+                                                                     : nullptr);
+    return std::make_shared<const RunSnapshot>(openRun((copy ? copy->fileName() : path).toStdString()));
+}
+
+}  // namespace
 
 Session::Session(QString workerProgram) : m_workerProgram(std::move(workerProgram)) {
+    loadRecording();
     // One at a time, so that a file is saved before it is opened again.
     m_fileThread.setMaxThreadCount(1);
     m_linkThread.start();
@@ -20,11 +39,13 @@ Session::~Session() {
 }
 
 void Session::start(const CompareRequest& request, const std::string& runPath) {
+    ++m_runNumber;
     m_link = new WorkerLink(m_workerProgram, request, runPath);
     m_link->moveToThread(&m_linkThread);
     connect(&m_linkThread, &QThread::finished, m_link, &QObject::deleteLater);
     connect(m_link, &WorkerLink::progressed, this, &Session::progressed);
     connect(m_link, &WorkerLink::advanced, this, &Session::show);
+    connect(m_link, &WorkerLink::advanced, this, &Session::runBegan, Qt::SingleShotConnection);
     connect(m_link, &WorkerLink::fileFailed, this, [this](const QString& cause) { emit fileFailed(cause, false); });
     connect(m_link, &WorkerLink::ended, this, [this](const RunEnd& end) {
         std::exchange(m_link, nullptr)->deleteLater();
@@ -42,16 +63,48 @@ void Session::stop() {
 }
 
 void Session::open(const QString& path) {
+    ++m_runNumber;
     setState(State::Opening);
     inBackground([this, path]() -> Continuation {
         // Also if it fails.
         const auto idleAgain =
             qScopeGuard([this] { QMetaObject::invokeMethod(this, [this] { setState(State::Idle); }); });
-        return [this, path, run = std::make_shared<const RunSnapshot>(openRun(path.toStdString()))] {
+        return [this, path, run = readRun(path)] {
             show(run, true);
             emit opened(path);
         };
     });
+}
+
+void Session::openBaseline(const QString& path) {
+    inBackground([this, path]() -> Continuation {
+        return [this, path, run = readRun(path)] { m_selection.setBaselineRun(run, QFileInfo(path).fileName()); };
+    });
+}
+
+void Session::join(std::vector<Record> records, const std::function<void(const QString&)>& then) {
+    inBackground([this, then, records = std::move(records), before = run(), number = m_runNumber]() -> Continuation {
+        Run joined;
+        QString fault;
+        try {
+            RunResults results = before->results;
+            for (const Record& record : records) results.add(record);
+            joined = std::make_shared<const RunSnapshot>(std::move(results));
+        } catch (const std::exception& error) {
+            fault = QString::fromUtf8(error.what());
+        }
+        return [=, this] {
+            if (number != m_runNumber) return;
+            // Another answer has joined meanwhile.
+            if (run() != before) return join(records, then);
+            if (joined) show(joined, false);
+            then(fault);
+        };
+    });
+}
+
+void Session::afterFiles(const Continuation& then) {
+    inBackground([then] { return then; });
 }
 
 void Session::save(const QString& path, TextInRun text, const Continuation& then) {

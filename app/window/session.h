@@ -4,7 +4,7 @@
 #include <QThreadPool>
 #include <functional>
 
-#include "engine/records/compare_request.h"
+#include "app/window/inquiry.h"
 #include "engine/records/run_file.h"
 #include "views/selection.h"
 
@@ -21,12 +21,16 @@ public:
     enum class State : uint8_t { Idle, Running, Stopping, Opening };
     using Continuation = std::function<void()>;
 
+    // What open() takes for the run that is built into the window.
+    static constexpr auto recordingPath = ":/recording.kvs";
+
     explicit Session(QString workerProgram);
     ~Session() override;
 
     Selection& selection() { return m_selection; }
     const Run& run() const { return m_selection.run(); }
     State state() const { return m_state; }
+    WorkerSite workerSite() { return {m_workerProgram, &m_linkThread}; }
     bool unsaved() const { return run() && run() != m_savedRun.lock(); }
 
     // Both need the idle state, and keep the present run until the new one has something to show.
@@ -34,12 +38,21 @@ public:
     void open(const QString& path);
     void stop();
 
+    void openBaseline(const QString& path);
+    // Adds a worker's answer to the run on show. `then` gets the reason if it does not fit, and is not called if
+    // another run has taken that one's place.
+    void join(std::vector<Record> records, const std::function<void(const QString& fault)>& then);
+    // Once all that was asked of files so far is done.
+    void afterFiles(const Continuation& then);
+
     // `then` is called only if the file was written.
     void save(const QString& path, TextInRun text, const Continuation& then);
     void exportJson(const QString& path, const Continuation& then);
 
 signals:
     void stateChanged();
+    // The run that was started has taken the place of the one before.
+    void runBegan();
     void progressed(const kvscope::Progress& progress);
     void runEnded(const kvscope::RunEnd& end);
     void opened(const QString& path);
@@ -56,6 +69,7 @@ private:
     Selection m_selection;
     std::weak_ptr<const RunSnapshot> m_savedRun;
     State m_state = State::Idle;
+    int m_runNumber = 0;  // counts starts and openings
     WorkerLink* m_link = nullptr;
     QThread m_linkThread;
     QThreadPool m_fileThread;

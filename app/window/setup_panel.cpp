@@ -4,6 +4,7 @@
 #include <QComboBox>
 #include <QFileDialog>
 #include <QFormLayout>
+#include <QLabel>
 #include <QLineEdit>
 #include <QSpinBox>
 #include <QToolButton>
@@ -28,7 +29,7 @@ Field* addField(QFormLayout& form, const QString& label, const QString& option, 
     field->setObjectName(option);
     field->setToolTip(plainTooltip(about + " (--" + option + ")"));
     field->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
-    form.addRow(label, field);
+    label.isEmpty() ? form.addRow(field) : form.addRow(label, field);
     return field;
 }
 
@@ -73,16 +74,63 @@ QFormLayout* newForm() {
 
 }  // namespace
 
-SetupPanel::SetupPanel(const CompareRequest& request) {
-    setObjectName("setup");
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 4, 2, 4);
-    QFormLayout& sources = *newForm();
-    QFormLayout& form = *newForm();
-    layout->addLayout(&sources);
-    layout->addLayout(&form);
-    addSources(sources, request);
+QBoxLayout* headedColumn(const QString& heading) {
+    auto* label = new QLabel(heading);
+    QFont bold = label->font();
+    bold.setBold(true);
+    bold.setPointSizeF(bold.pointSizeF() * 1.15);
+    label->setFont(bold);
+    auto* column = new QVBoxLayout;
+    column->setSpacing(6);
+    column->addWidget(label);
+    return column;
+}
 
+SetupPanel::SetupPanel(const CompareRequest& request, QWidget* models, QWidget* devices)
+    : m_formats(new FormatPicker(request.formats)) {
+    setObjectName("setup");
+    auto* layout = new QHBoxLayout(this);
+    layout->setContentsMargins({});
+    layout->setSpacing(fontMetrics().height());
+    layout->addLayout(modelColumn(request, models), 11);
+    layout->addLayout(optionsColumn(request, devices), 9);
+    QBoxLayout* formats = headedColumn("3  Formats to compare");
+    formats->addWidget(m_formats, 1);
+    layout->addLayout(formats, 10);
+
+    connect(m_formats, &FormatPicker::changed, this, &SetupPanel::changed);
+    for (const QLineEdit* field : {m_model, m_text}) {
+        connect(field, &QLineEdit::editingFinished, this, &SetupPanel::changed);
+        connect(field, &QLineEdit::textChanged, this, [this, field] {
+            if (!field->isModified()) emit changed();
+        });
+    }
+    for (const QSpinBox* box : {m_ctx, m_windows, m_threads, m_pageTokens, m_chunk}) {
+        connect(box, &QSpinBox::valueChanged, this, &SetupPanel::changed);
+    }
+    for (const QComboBox* box : {m_textKind, m_device, m_compute, m_reference}) {
+        connect(box, &QComboBox::currentIndexChanged, this, &SetupPanel::changed);
+    }
+    // A file that is dropped on a field is the window's to sort out.
+    for (QLineEdit* field : findChildren<QLineEdit*>()) field->setAcceptDrops(false);
+}
+
+QLayout* SetupPanel::modelColumn(const CompareRequest& request, QWidget* models) {
+    QFormLayout& form = *newForm();
+    m_model = addField<QLineEdit>(form, {}, "model", "A checkpoint's folder, or its name on Hugging Face");
+    m_model->setAccessibleName("Model");
+    m_model->setText(toQString(request.model));
+    m_model->setPlaceholderText(toQString(defaultModel));
+    addBrowsing(m_model, "Choose a model's folder", QFileDialog::Directory);
+    QBoxLayout* column = headedColumn("1  Model");
+    column->addLayout(&form);
+    column->addWidget(models, 1);
+    return column;
+}
+
+QLayout* SetupPanel::optionsColumn(const CompareRequest& request, QWidget* devices) {
+    QFormLayout& form = *newForm();
+    addTextFields(form, request);
     m_ctx = counting(addField<QSpinBox>(form, "&Context", "ctx", "Tokens in a window; its second half is scored"),
                      request.ctx, anyCount / 2, QString("auto (%1)").arg(defaultCtx));
     m_ctx->setSingleStep(256);
@@ -102,35 +150,15 @@ SetupPanel::SetupPanel(const CompareRequest& request) {
         addField<QComboBox>(form, "Refere&nce", "reference", "The format that the others are measured against"),
         presetNames(), request.reference);
 
-    m_formats = new FormatPicker(request.formats);
-    layout->addWidget(m_formats, 1);
-
-    auto* more = new QToolButton;
-    more->setText("More options");
-    more->setCheckable(true);
-    more->setAutoRaise(true);
-    more->setArrowType(Qt::RightArrow);
-    more->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
-    more->setIconSize(QSize(2, 2) * fontMetrics().height() / 3);
-    layout->addWidget(more);
-    QWidget* rare = rareOptions(request);
-    layout->addWidget(rare);
-    rare->hide();
-    connect(more, &QToolButton::toggled, rare, [more, rare](bool open) {
-        more->setArrowType(open ? Qt::DownArrow : Qt::RightArrow);
-        rare->setVisible(open);
-    });
-    more->setChecked(request.chunk != 0 || request.device.threads != 0 ||
-                     request.device.pageTokens != defaultPageTokens);
+    QBoxLayout* column = headedColumn("2  Text and device");
+    column->addLayout(&form);
+    addRareOptions(*column, request);
+    column->addWidget(devices);
+    column->addStretch();
+    return column;
 }
 
-void SetupPanel::addSources(QFormLayout& form, const CompareRequest& request) {
-    form.setRowWrapPolicy(QFormLayout::WrapAllRows);
-    m_model = addField<QLineEdit>(form, "&Model", "model", "A checkpoint's folder, or its name on Hugging Face");
-    m_model->setText(toQString(request.model));
-    m_model->setPlaceholderText(toQString(defaultModel));
-    addBrowsing(m_model, "Choose a model's folder", QFileDialog::Directory);
-
+void SetupPanel::addTextFields(QFormLayout& form, const CompareRequest& request) {
     m_textKind = new QComboBox;
     m_textKind->setObjectName("textKind");
     m_textKind->addItems({"Text (UTF-8)", "Token ids (JSON array)"});
@@ -139,14 +167,15 @@ void SetupPanel::addSources(QFormLayout& form, const CompareRequest& request) {
     m_text->setText(toQString(request.tokensPath.empty() ? request.textPath : request.tokensPath));
     m_text->setPlaceholderText("built-in text");
     addBrowsing(m_text, "Choose a file to score", QFileDialog::ExistingFile);
-    form.addRow(m_textKind);
+    m_textKind->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    form.addRow("Holds", m_textKind);
     m_textKind->setEnabled(!m_text->text().isEmpty());
     connect(m_text, &QLineEdit::textChanged, this,
             [this](const QString& path) { m_textKind->setEnabled(!path.isEmpty()); });
 }
 
-QWidget* SetupPanel::rareOptions(const CompareRequest& request) {
-    auto* options = new QWidget;
+void SetupPanel::addRareOptions(QBoxLayout& column, const CompareRequest& request) {
+    auto* options = new QWidget(this);
     QFormLayout& form = *newForm();
     options->setLayout(&form);
     m_threads = counting(addField<QSpinBox>(form, "Threads", "threads", "CPU threads"), request.device.threads,
@@ -155,7 +184,36 @@ QWidget* SetupPanel::rareOptions(const CompareRequest& request) {
                             request.device.pageTokens, largestPageTokens, {});
     m_chunk = counting(addField<QSpinBox>(form, "Chunk", "chunk", "Tokens a step in a window's second half"),
                        request.chunk, anyCount, "auto");
-    return options;
+
+    auto* more = new QToolButton;
+    more->setText("More options");
+    more->setCheckable(true);
+    more->setAutoRaise(true);
+    more->setArrowType(Qt::RightArrow);
+    more->setToolButtonStyle(Qt::ToolButtonTextBesideIcon);
+    more->setIconSize(QSize(2, 2) * fontMetrics().height() / 3);
+    column.addWidget(more);
+    column.addWidget(options);
+    connect(more, &QToolButton::toggled, options, [more, options](bool open) {
+        more->setArrowType(open ? Qt::DownArrow : Qt::RightArrow);
+        options->setHidden(!open);
+    });
+    options->hide();
+    more->setChecked(request.chunk != 0 || request.device.threads != 0 ||
+                     request.device.pageTokens != defaultPageTokens);
+}
+
+void SetupPanel::setModel(const QString& model) {
+    m_model->setText(model);
+}
+
+void SetupPanel::setText(const QString& path, bool isTokenIds) {
+    m_text->setText(path);
+    m_textKind->setCurrentIndex(isTokenIds ? TokenIds : PlainText);
+}
+
+void SetupPanel::addPlan(const QString& path) {
+    m_formats->add(path, true);
 }
 
 CompareRequest SetupPanel::request() const {

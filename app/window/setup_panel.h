@@ -4,6 +4,7 @@
 
 #include "engine/records/compare_request.h"
 
+class QBoxLayout;
 class QComboBox;
 class QFormLayout;
 class QLineEdit;
@@ -13,16 +14,32 @@ namespace kvscope {
 
 class FormatPicker;
 
+// A column of the Start view, under its heading.
+QBoxLayout* headedColumn(const QString& heading);
+
 // A field for each of compare's options. It checks only typed formats; the worker checks the rest.
 class SetupPanel : public QWidget {
+    Q_OBJECT
+
 public:
-    explicit SetupPanel(const CompareRequest& request);
+    // Takes both widgets, and shows them under the model's field and under the device's.
+    SetupPanel(const CompareRequest& request, QWidget* models, QWidget* devices);
 
     CompareRequest request() const;
 
+    void setModel(const QString& model);
+    void setText(const QString& path, bool isTokenIds);
+    void addPlan(const QString& path);
+
+signals:
+    // Not while a name is being typed.
+    void changed();
+
 private:
-    void addSources(QFormLayout& form, const CompareRequest& request);
-    QWidget* rareOptions(const CompareRequest& request);
+    QLayout* modelColumn(const CompareRequest& request, QWidget* models);
+    QLayout* optionsColumn(const CompareRequest& request, QWidget* devices);
+    void addTextFields(QFormLayout& form, const CompareRequest& request);
+    void addRareOptions(QBoxLayout& column, const CompareRequest& request);
 
     QLineEdit* m_model = nullptr;
     QComboBox* m_textKind = nullptr;

@@ -2,6 +2,7 @@
 
 #include <QActionGroup>
 #include <QApplication>
+#include <QFile>
 #include <QMenu>
 #include <QSettings>
 
@@ -42,21 +43,23 @@ QPalette paletteNamed(const QString& name) {
 
 QIcon iconNamed(const QString& name) {
     loadIcons();
-    return QIcon(":/icons/" + name + ".svg");
+    const QString path = ":/icons/" + name + ".svg";
+    return QFile::exists(path) ? QIcon(path) : QIcon();
 }
 
-void addThemeActions(QMenu& menu) {
+void addThemeActions(QMenu& menu, const QString& wanted) {
     // A palette that sets no role leaves all to the system.
     const auto apply = [](const QString& name) {
         QPalette palette = paletteNamed(name);
         if (name == "System") palette.setResolveMask(0);
         QApplication::setPalette(palette);
     };
-    const QString chosen = QSettings().value(themeKey, "System").toString();
+    const QString chosen = wanted.isEmpty() ? QSettings().value(themeKey, "System").toString() : wanted;
     auto* group = new QActionGroup(&menu);
     for (const QString name : {"System", "Light", "Dark"}) {
         QAction* action = group->addAction(menu.addAction(name + " colours"));
         action->setObjectName("theme" + name);
+        action->setShortcut(QKeySequence("Ctrl+Shift+" + (name == "System" ? "Y" : name.left(1))));
         action->setCheckable(true);
         action->setChecked(name == chosen);
         if (name == chosen) apply(name);

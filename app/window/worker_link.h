@@ -1,28 +1,24 @@
 #pragma once
 
-#include <QElapsedTimer>
-#include <QProcess>
 #include <QTimer>
 
-#include "engine/records/compare_request.h"
-#include "engine/records/record_stream.h"
+#include "app/window/worker_process.h"
 #include "engine/records/run_file.h"
 #include "views/run_snapshot.h"
 
 namespace kvscope {
 
-// One run of the worker. It lives on a thread of its own, where it turns the worker's records into snapshots.
+// One comparison. It lives on a thread of its own, where it turns the worker's records into snapshots.
 class WorkerLink : public QObject {
     Q_OBJECT
 
 public:
     // With a `runPath`, the records also go to that file as they come.
-    WorkerLink(QString program, CompareRequest request, std::string runPath);
+    WorkerLink(const QString& program, const CompareRequest& request, std::string runPath);
     ~WorkerLink() override;
 
-    void start();
-    // Asks first, and kills a worker that does not answer.
-    void stop();
+    void start() { m_worker->start(); }
+    void stop() { m_worker->stop(); }
 
 signals:
     void progressed(const kvscope::Progress& progress);
@@ -33,26 +29,21 @@ signals:
     void ended(const kvscope::RunEnd& end);
 
 private:
-    void readRecords();
-    void keep(const Record& record);
+    RunResults& results();
+    void keep(Record record);
     void finishFile();
     void publish();
-    void finish();
-    RunEnd endOfSilentWorker() const;
+    void finish(const RunEnd& end);
 
-    QString m_program;
-    CompareRequest m_request;
     std::string m_runPath;
     std::optional<GrowingRunFile> m_file;
     bool m_saved = false;
-    QProcess* m_process;
+    WorkerProcess* m_worker;
     QTimer* m_publishTimer;
-    RecordDecoder m_decoder;
+    // A snapshot takes the results, and they are copied back when more come. By then the window has let go of the
+    // snapshot before, so a large run is held twice and not three times.
     RunResults m_results;
-    QByteArray m_errorTail;
-    std::string m_streamFault;
-    QElapsedTimer m_sinceStart;
-    bool m_stopping = false;
+    Run m_lentTo;
 };
 
 }  // namespace kvscope

@@ -3,15 +3,20 @@
 #include <QAbstractButton>
 #include <QComboBox>
 #include <QFileDialog>
+#include <QJsonArray>
 #include <QJsonDocument>
 #include <QLabel>
 #include <QLineEdit>
+#include <QMimeData>
 #include <QProcess>
 #include <QSettings>
 #include <QTabBar>
+#include <QTabWidget>
 #include <QToolBar>
 #include <QTreeWidget>
+#include <QWindow>
 
+#include "app/window/view_desk.h"
 #include "tests/unit/tiny_model.h"
 
 namespace kvscope::testing {
@@ -20,6 +25,22 @@ namespace {
 constexpr int patienceMilliseconds = 60000;
 constexpr int ctx = 64;
 constexpr int tokenCount = 1 << 21;
+
+void cacheTinyModel(const std::filesystem::path& cache) {
+    const std::string commit(40, 'a');
+    const std::filesystem::path folder =
+        cache / ("models--" + QString::fromUtf8(defaultModel.data()).replace("/", "--").toStdString());
+    writeTinyModel(folder / "snapshots" / commit);
+    std::filesystem::create_directory(folder / "refs");
+    writeFile(folder / "refs" / "main", commit);
+
+    // A token for each character from the space on. It also stands in for all others.
+    QJsonObject vocabulary;
+    for (int id = 0; id < tinyVocabulary; ++id) vocabulary[QString(QChar(' ' + id))] = id;
+    const QJsonObject model{{"type", "BPE"}, {"vocab", vocabulary}, {"merges", QJsonArray()}, {"unk_token", " "}};
+    const QJsonObject tokenizer{{"model", model}, {"decoder", QJsonObject{{"type", "Fuse"}}}};
+    writeFile(folder / "snapshots" / commit / "tokenizer.json", QJsonDocument(tokenizer).toJson().toStdString());
+}
 
 }  // namespace
 
@@ -48,6 +69,8 @@ Workshop::Workshop() {
     writeTokens(tokens().toStdString(), tokenCount);
     QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, path("settings"));
     qputenv("XDG_CONFIG_HOME", path("settings").toUtf8());
+    cacheTinyModel(path("hub").toStdString());
+    qputenv("HF_HUB_CACHE", path("hub").toUtf8());
     qputenv("HF_HUB_OFFLINE", "1");
 }
 
@@ -86,6 +109,42 @@ Driver::Driver(const Launch& launch, const QString& worker) : m_window(launch, w
     waitUntil([this] { return m_window.isActiveWindow(); }, "the window");
 }
 
+QWidget& Driver::figure(const QString& name) {
+    auto& widget = find<QWidget>(name);
+    for (const QString& view : m_window.desk().names()) {
+        if (find<QWidget>(view).isAncestorOf(&widget) && !find<QWidget>(view).isVisible()) showView(view);
+    }
+    QTest::qWait(0);
+    return widget;
+}
+
+void Driver::click(const QString& button) {
+    QWidget& widget = figure(button);
+    waitUntil([&] { return widget.isVisible() && widget.isEnabled(); }, qPrintable(button));
+    QTest::mouseClick(&widget, Qt::LeftButton);
+}
+
+void Driver::clickItem(const QString& list, const QString& text) {
+    auto& tree = dynamic_cast<QTreeWidget&>(figure(list));
+    const auto item = [&] { return tree.findItems(text, Qt::MatchExactly | Qt::MatchRecursive).value(0); };
+    waitUntil([&] { return item() != nullptr; }, qPrintable(text));
+    tree.scrollToItem(item());
+    QTest::mouseClick(tree.viewport(), Qt::LeftButton, {}, tree.visualItemRect(item()).center());
+}
+
+void Driver::drop(const QStringList& paths) {
+    QList<QUrl> urls;
+    for (const QString& path : paths) urls << QUrl::fromLocalFile(path);
+    QMimeData dragged;
+    dragged.setUrls(urls);
+    const QPoint place = m_window.rect().center();
+    QDragEnterEvent entering(place, Qt::CopyAction, &dragged, Qt::LeftButton, {});
+    QApplication::sendEvent(m_window.windowHandle(), &entering);
+    QVERIFY(entering.isAccepted());
+    QDropEvent dropping(place, Qt::CopyAction, &dragged, Qt::LeftButton, {});
+    QApplication::sendEvent(m_window.windowHandle(), &dropping);
+}
+
 void Driver::press(const QString& command) {
     QTest::mouseClick(m_window.findChild<QToolBar*>()->widgetForAction(&find<QAction>(command)), Qt::LeftButton);
 }
@@ -99,29 +158,26 @@ void Driver::shortcut(const QString& keys) {
 void Driver::type(const QString& field, const QString& text) {
     QWidget* widget = QApplication::activeModalWidget() != nullptr
                           ? QApplication::activeModalWidget()->findChild<QWidget*>(field)
-                          : &find<QWidget>(field);
+                          : &figure(field);
     QTest::keyClick(widget, Qt::Key_A, Qt::ControlModifier);
     // In one event, as an input method gives it: keyClicks knows ASCII only.
     QTest::sendKeyEvent(QTest::Click, widget, Qt::Key_unknown, text, {});
 }
 
 void Driver::choose(const QString& comboBox, const QString& option) {
-    auto& box = find<QComboBox>(comboBox);
+    auto& box = dynamic_cast<QComboBox&>(figure(comboBox));
     QTest::keyClick(&box, Qt::Key_Home);
     for (int index = 0; index < box.findText(option); ++index) QTest::keyClick(&box, Qt::Key_Down);
     QCOMPARE(box.currentText(), option);
 }
 
 void Driver::toggleFormat(const QString& name) {
-    auto& list = find<QTreeWidget>("formats");
-    const QTreeWidgetItem* item = list.findItems(name, Qt::MatchExactly | Qt::MatchRecursive).value(0);
-    list.scrollToItem(item);
-    QTest::mouseClick(list.viewport(), Qt::LeftButton, {}, list.visualItemRect(item).center());
-    QTest::keyClick(&list, Qt::Key_Space);
+    clickItem("formats", name);
+    QTest::keyClick(&find<QWidget>("formats"), Qt::Key_Space);
 }
 
 void Driver::showView(const QString& name) {
-    QTabBar* tabs = m_window.centralWidget()->findChild<QTabBar*>();
+    QTabBar* tabs = find<QTabWidget>("views").tabBar();
     for (int index = 0; index < tabs->count(); ++index) {
         if (tabs->tabText(index) == name) QTest::mouseClick(tabs, Qt::LeftButton, {}, tabs->tabRect(index).center());
     }
@@ -168,13 +224,21 @@ void Driver::waitForScores() {
     waitUntil([this] { return cell("q4_0", "KL (nats)").toDouble() > 0 && cell("q4_0", "Decode") != "-"; }, "scores");
 }
 
+QString Driver::waitForText(const QString& label, const QString& pattern) {
+    const auto& shown = dynamic_cast<QLabel&>(figure(label));
+    const auto matches = [&] { return shown.text().contains(QRegularExpression(pattern)); };
+    if (!QTest::qWaitFor(matches, patienceMilliseconds))
+        qFatal("%s says: %s", qPrintable(label), qPrintable(shown.text()));
+    return shown.text();
+}
+
 QString Driver::banner() {
     const auto& message = find<QLabel>("message");
     return message.isVisible() ? message.text() : QString();
 }
 
 QStringList Driver::column(const QString& heading) {
-    const QAbstractItemModel& model = *find<QAbstractItemView>("ranking").model();
+    const QAbstractItemModel& model = *dynamic_cast<QAbstractItemView&>(figure("ranking")).model();
     QStringList cells;
     for (int column = 0; column < model.columnCount(); ++column) {
         if (model.headerData(column, Qt::Horizontal) != heading) continue;

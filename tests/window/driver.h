@@ -21,7 +21,8 @@ Finished runProgram(const QString& program, const QStringList& arguments);
 QByteArray contentsOf(const QString& path);
 QJsonObject jsonIn(const QString& path);
 
-// A folder with a tiny model, token ids for it and the settings of its own.
+// A folder with a tiny model, token ids for it, and settings and a hub cache of its own. In that cache, the tiny model
+// has a tokenizer and goes by the default model's name.
 class Workshop {
 public:
     Workshop();
@@ -55,7 +56,13 @@ public:
         return *widget;
     }
 
+    // Brings the view that holds it to the front first, as do all below that name a widget.
+    QWidget& figure(const QString& name);
+
     void press(const QString& command);
+    void click(const QString& button);
+    void clickItem(const QString& list, const QString& text);
+    void drop(const QStringList& paths);
     void shortcut(const QString& keys);
     void type(const QString& field, const QString& text);
     void choose(const QString& comboBox, const QString& option);
@@ -70,6 +77,8 @@ public:
     ExitStatus settled();
     void waitForStatus(const QString& start);
     void waitForScores();
+    // Until the label's text matches. Gives that text.
+    QString waitForText(const QString& label, const QString& pattern);
 
     // Empty while it is hidden.
     QString banner();

@@ -18,18 +18,25 @@ class WindowTest : public QObject {
 
     // The real worker, after it has said which process it is.
     QString traceableWorker() const {
+        QFile::remove(m_shop.path("traceable.pid"));
         return m_shop.script("traceable",
-                             "echo $$ > \"$0.pid\"; echo 'about to run' >&2; exec '" KVSCOPE_CLI "' \"$@\"");
+                             "echo $$ >> \"$0.pid\"; echo 'about to run' >&2; exec '" KVSCOPE_CLI "' \"$@\"");
     }
 
-    int workerProcess() const { return contentsOf(m_shop.path("traceable.pid")).trimmed().toInt(); }
+    // The one that lives, or 0.
+    int workerProcess() const {
+        for (const QByteArray& line : contentsOf(m_shop.path("traceable.pid")).split('\n')) {
+            if (line.toInt() > 1 && kill(line.toInt(), 0) == 0) return line.toInt();
+        }
+        return 0;
+    }
 
     void signalWorker(int signal) const {
         QVERIFY(workerProcess() > 1);
         QCOMPARE(kill(workerProcess(), signal), 0);
     }
 
-    static auto errorMaps(Driver& user) { return plottedMaps(user.find<QWidget>("overviewError")); }
+    static auto errorMaps(Driver& user) { return plottedMaps(user.figure("overviewError")); }
 
     static void runToTheEnd(Driver& user) {
         user.press("run");
@@ -49,7 +56,7 @@ private slots:
         for (const QString name : {"fp8_e4m3", "int8_per_token_head", "q5_0", "q4_1"}) user.toggleFormat(name);
         user.choose("formatK", "fp16");
         user.choose("formatV", "q5_1");
-        QTest::mouseClick(&user.find<QWidget>("addFormat"), Qt::LeftButton);
+        user.click("addFormat");
         user.shortcut("Ctrl+R");
         QCOMPARE(user.settled(), ExitDone);
 
@@ -205,7 +212,7 @@ private slots:
             user.answer(QMessageBox::Discard);
             waitUntil([&] { return !user.window().isVisible(); }, "the window to close");
         }
-        QCOMPARE(kill(workerProcess(), 0), -1);
+        QCOMPARE(workerProcess(), 0);
     }
 
     void aSecondRunLeavesTheFirstOnesFiles() {
@@ -239,19 +246,24 @@ private slots:
     }
 
     void screenshotsEveryViewAndExitsLikeTheCli() {
-        const QStringList shoot{"--screenshot", m_shop.path("shots/new")};
+        const QStringList shoot{"--screenshot", m_shop.path("shots/new"), "--size", "1366x768", "--theme", "dark"};
+        const QByteArray settings = contentsOf(m_shop.path("settings/kvscope/kvscope.conf"));
         QCOMPARE(runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot).status, ExitDone);
+        QCOMPARE(contentsOf(m_shop.path("settings/kvscope/kvscope.conf")), settings);
         const QDir folder(shoot[1]);
-        QCOMPARE(folder.entryList(QDir::Files), (QStringList{"error.png", "faults.png", "kernels.png", "memory.png",
-                                                             "overview.png", "scales.png", "window.png"}));
+        QCOMPARE(folder.entryList(QDir::Files),
+                 (QStringList{"error.png", "kernels.png", "memory.png", "overview.png", "scales.png", "start.png",
+                              "summary.png", "tensor.png", "tokens.png"}));
         const QImage error(folder.filePath("error.png"));
-        QVERIFY(error.width() > 800 && error != QImage(folder.filePath("scales.png")));
+        QCOMPARE(error.size(), QSize(1366, 768));
+        QVERIFY(error.pixelColor(1365, 767).lightness() < 100 && error != QImage(folder.filePath("scales.png")));
 
         const Finished refused =
             runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot + QStringList{"--format", "q8_9"});
         QCOMPARE(refused.status, ExitBadInput);
         QVERIFY2(refused.errors.contains("q8_0"), qPrintable(refused.errors));
         QCOMPARE(runProgram(KVSCOPE_WINDOW, shoot + QStringList{m_shop.path("absent.kvs")}).status, ExitBadInput);
+        QCOMPARE(runProgram(KVSCOPE_WINDOW, {"--size", "1366"}).status, ExitBadInput);
         QCOMPARE(runProgram(KVSCOPE_WINDOW, {"some.kvs", "--ctx", "64"}).status, ExitBadInput);
         for (const QString& path : {QString(), m_shop.model() + "/config.json"}) {
             QCOMPARE(runProgram(KVSCOPE_WINDOW, m_shop.options(2) + shoot + QStringList{"--json", path}).status,

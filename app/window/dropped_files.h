@@ -1,0 +1,20 @@
+#pragma once
+
+#include <QList>
+#include <QString>
+
+class QMimeData;
+
+namespace kvscope {
+
+struct DroppedFile {
+    enum class Kind : uint8_t { SavedRun, ModelFolder, Text, TokenIds, Plan };
+
+    Kind kind;
+    QString path;
+};
+
+// The local files and folders among what is dragged, and what each is for. A file of a model stands for its folder.
+QList<DroppedFile> droppedFiles(const QMimeData& dropped);
+
+}  // namespace kvscope

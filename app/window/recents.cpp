@@ -1,0 +1,35 @@
+#include "app/window/recents.h"
+
+#include <QDir>
+#include <QFileInfo>
+#include <QSettings>
+
+namespace kvscope {
+namespace {
+
+constexpr int mostRecents = 10;
+
+QString settingOf(Recent kind) {
+    return kind == Recent::Runs ? "recent/runs" : "recent/models";
+}
+
+}  // namespace
+
+QStringList recents(Recent kind) {
+    QStringList names = QSettings().value(settingOf(kind)).toStringList();
+    names.removeIf([](const QString& name) { return name.startsWith('/') && !QFileInfo::exists(name); });
+    return names;
+}
+
+void noteRecent(Recent kind, const QString& name) {
+    const QFileInfo file(name);
+    // A pipe or a device cannot be opened again.
+    if (kind == Recent::Runs && !file.isFile()) return;
+    const QString kept = file.exists() ? QDir::cleanPath(file.absoluteFilePath()) : name;
+    QStringList names = QSettings().value(settingOf(kind)).toStringList();
+    names.removeAll(kept);
+    names.prepend(kept);
+    QSettings().setValue(settingOf(kind), names.mid(0, mostRecents));
+}
+
+}  // namespace kvscope

@@ -1,0 +1,3 @@
+add_executable(window_speed EXCLUDE_FROM_ALL window_speed.cpp synthetic_run.cpp synthetic_run.h)
+set_target_properties(window_speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(window_speed PRIVATE kvscope_window)
