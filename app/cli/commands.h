@@ -8,8 +8,18 @@
 // The commands, once their options are parsed. An empty path asks for no file.
 namespace kvscope {
 
-ExitStatus runCompare(const CompareRequest& request, const std::string& runPath, const std::string& jsonPath,
-                      const std::string& tracePath);
+struct CompareOutputs {
+    std::string runPath;
+    std::string jsonPath;
+    std::string tracePath;
+    // What the saved run holds besides the comparison.
+    bool sweep = false;
+    std::string prompt;
+};
+
+ExitStatus runCompare(const CompareRequest& request, const CompareOutputs& outputs);
+// Saves the first run, marked as a recording, with the kernel records of the second in place of its own.
+void runSplice(const std::string& qualityPath, const std::string& kernelsPath, const std::string& outPath);
 void runTokenize(const std::string& model, const std::string& textPath);
 
 // Serves the window: reads a request from stdin and writes its records to stdout, until stdin closes.

@@ -19,21 +19,36 @@ namespace {
 struct Arguments {
     CompareRequest compare;
     RoundtripRequest roundtrip;
-    std::string runPath;
-    std::string jsonPath;
-    std::string tracePath;
+    CompareOutputs outputs;
+    std::array<std::string, 2> splicedPaths;
     ExitStatus status = ExitDone;
 };
 
 void addCompare(CLI::App& app, Arguments& arguments) {
     CLI::App& command = *app.add_subcommand("compare", "Score a text with each cache format, and rank the formats");
     addCompareOptions(command, arguments.compare);
-    command.add_option("--out", arguments.runPath, "Save the run, text included, for the window")->type_name("RUN.kvs");
-    addJsonOption(command, arguments.jsonPath);
-    addTraceOption(command, arguments.tracePath);
-    command.callback([&] {
-        arguments.status = runCompare(arguments.compare, arguments.runPath, arguments.jsonPath, arguments.tracePath);
-    });
+    CompareOutputs& outputs = arguments.outputs;
+    auto* out = command.add_option("--out", outputs.runPath, "Save the run, text included, for the window");
+    out->type_name("RUN.kvs");
+    command.add_flag("--sweep", outputs.sweep, "Also save decode times over contexts and batches")->needs(out);
+    command.add_option("--prompt", outputs.prompt, "Also save each format's continuation of this text")
+        ->type_name("TEXT")
+        ->needs(out);
+    addJsonOption(command, outputs.jsonPath);
+    addTraceOption(command, outputs.tracePath);
+    command.callback([&] { arguments.status = runCompare(arguments.compare, outputs); });
+}
+
+// It makes the recording that ships with the window, so --help leaves it out.
+void addSplice(CLI::App& app, Arguments& arguments) {
+    CLI::App& command =
+        *app.add_subcommand("splice", "Make a recording of one run's quality and another's kernels")->group("");
+    command.add_option("QUALITY", arguments.splicedPaths[0], "The run to keep")->required();
+    command.add_option("KERNELS", arguments.splicedPaths[1], "A run of the same shape, formats and context")
+        ->required();
+    command.add_option("OUT", arguments.outputs.runPath, "The recording")->required();
+    command.callback(
+        [&] { runSplice(arguments.splicedPaths[0], arguments.splicedPaths[1], arguments.outputs.runPath); });
 }
 
 void addRoundtrip(CLI::App& app, RoundtripRequest& request) {
@@ -72,6 +87,7 @@ ExitStatus run(int argc, char** argv) {
     addTokenize(app, arguments.compare);
     addFormats(app);
     addCapacity(app);
+    addSplice(app, arguments);
     app.add_subcommand("worker", "Serve the window on stdin and stdout")->callback([&] {
         arguments.status = runWorker();
     });

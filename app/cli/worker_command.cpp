@@ -4,20 +4,25 @@
 
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
-#include "engine/jobs/compare.h"
+#include "engine/jobs/serve.h"
 #include "engine/records/record_stream.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
 namespace {
 
-constexpr size_t longestRequestBytes = 1 << 20;
+// Room for the token ids of the longest context.
+constexpr size_t longestRequestBytes = size_t{12} * largestCtx;
 
-// Unbuffered, because a thread that waits inside stdio would hold its lock while the process exits.
+// Not through stdio, because a thread that waits inside it would hold its lock while the process exits.
 std::string readLine() {
     std::string line;
-    char next = 0;
-    while (line.size() < longestRequestBytes && read(STDIN_FILENO, &next, 1) == 1 && next != '\n') line += next;
+    std::array<char, 4096> block{};
+    while (line.size() < longestRequestBytes) {
+        const std::string_view more(block.data(), std::max<ssize_t>(0, read(STDIN_FILENO, block.data(), block.size())));
+        line += more.substr(0, more.find('\n'));
+        if (more.empty() || more.contains('\n')) break;
+    }
     return line;
 }
 
@@ -36,15 +41,15 @@ ExitStatus runWorker() {
     std::atomic<bool>& stopRequested = stopOnSignal();
     Job job([](const Record& record) { writeToStdout(encodeFrame(record)); }, stopRequested);
     writeToStdout(streamHeader());
-    CompareRequest request;
+    WorkerRequest request;
     try {
-        request = decodeRequest(readLine());
+        request = decodeWorkerRequest(readLine());
     } catch (const InputError& error) {
         job.send(RunEnd{Outcome::Refused, error.what()});
         return ExitBadInput;
     }
     stopWhenStdinCloses(stopRequested);
-    return exitStatusOf(compare(request, job).outcome);
+    return exitStatusOf(serve(request, job).outcome);
 }
 
 }  // namespace kvscope

@@ -47,6 +47,7 @@ public:
     void fetchAsPrefix(Sequence sequence, CacheObserver& observer);
 
     int length(Sequence sequence) const { return m_sequences.at(sequence).length; }
+    const CodedSides& coded(int layer, Sequence sequence) const { return m_sequences.at(sequence).layers[layer]; }
     // The most that any layer holds as codes.
     int codedTokens(Sequence sequence) const;
     // The same, with those that were codes once.

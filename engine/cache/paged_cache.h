@@ -58,6 +58,8 @@ public:
     int pageTokens() const { return m_pageTokens; }
     size_t pageBytes() const { return m_pageBytes; }
     size_t freeBytes() const { return m_pageBytes * m_freePages.size(); }
+    // By page, the sequences that hold it.
+    std::span<const int> holders() const { return m_references; }
     std::byte* tail() const { return m_pool.get() + m_pageBytes * m_references.size(); }
 
     Sequence open();

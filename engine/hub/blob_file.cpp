@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/hub/hub_cache.h"
+#include "engine/catalog/hub_cache.h"
 
 namespace kvscope {
 namespace {

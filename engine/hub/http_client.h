@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "engine/hub/hub_settings.h"
+#include "engine/catalog/hub_settings.h"
 
 namespace kvscope {
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "engine/catalog/hub_cache.h"
 #include "engine/hub/http_client.h"
-#include "engine/hub/hub_cache.h"
 #include "engine/hub/model_source.h"
 
 namespace kvscope {

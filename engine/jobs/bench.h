@@ -13,6 +13,7 @@ constexpr std::string_view benchMemoryAdvice = "Use a smaller --batch or --ctx."
 struct BenchRequest {
     std::string model{defaultModel};  // for one layer, only its config is read, and only if `heads` is empty
     std::vector<int> heads;           // query heads, KV heads, head size
+    int layers = 32;                  // of the model that `heads` stands for
     std::vector<int> batches{1};
     std::vector<int> contexts{4096};
     std::vector<std::string> formats = bf16AndDefaultFormats();

@@ -11,7 +11,6 @@ namespace {
 // Prefill, store and gather take each sequence's last tokens, up to this many over the batch.
 constexpr int mostNewTokens = 8192;
 constexpr int diffusionBlock = 32;
-constexpr int layersOfAShape = 32;
 
 // A format that leaves some layers unquantized is timed on one that it quantizes.
 CacheShape layersToTime(const CacheShape& whole) {
@@ -65,7 +64,7 @@ void measureRow(Backend& backend, ColdTimer& timer, BenchCache& cache, int lane,
 }  // namespace
 
 BenchResults benchLayer(const BenchRequest& request, std::span<const Format> formats, Job& job) {
-    ModelDescription model = describeShapeOrModel(request.heads, layersOfAShape, request.model, job);
+    ModelDescription model = describeShapeOrModel(request.heads, request.layers, request.model, job);
     for (LayerDescription& each : model.layers) each.window = request.window > 0 ? request.window : each.window;
     const int largestBatch = std::ranges::max(request.batches);
     const int largestContext = std::ranges::max(request.contexts);

@@ -1,11 +1,15 @@
 #pragma once
 
-#include "engine/jobs/job.h"
+#include "engine/jobs/model_setup.h"
 #include "engine/records/compare_request.h"
 
 namespace kvscope {
 
 // Sends the run's records to the job and returns the last one. It throws only if that one cannot be sent.
 RunEnd compare(const CompareRequest& request, Job& job);
+
+PassPlan planComparison(const CompareRequest& request, const ModelSetup& setup);
+// What a comparison needs besides its pass.
+double statisticsBytesOf(const PassPlan& plan, const ModelSetup& setup);
 
 }  // namespace kvscope

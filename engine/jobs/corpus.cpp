@@ -7,7 +7,6 @@
 #include "engine/support/json_file.h"
 #include "engine/support/resources.h"
 #include "engine/tokenizer/text_file.h"
-#include "engine/tokenizer/tokenizer.h"
 
 namespace kvscope {
 namespace {
@@ -38,7 +37,7 @@ Corpus::Corpus(const CompareRequest& request, int ctx, ModelSetup& setup) : m_ct
     const std::string source = path.empty() ? "the built-in text" : path;
     if (request.tokensPath.empty()) {
         const std::string text = path.empty() ? std::string(resources::defaultText()) : readUserText(path);
-        const Tokenizer tokenizer(setup.tokenizerFile());
+        const Tokenizer& tokenizer = m_tokenizer.emplace(setup.tokenizerFile());
         m_tokens = tokenizer.encode(text);
         m_startToken = tokenizer.startToken();
     } else {

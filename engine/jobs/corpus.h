@@ -4,6 +4,7 @@
 
 #include "engine/cache/kv_cache.h"
 #include "engine/jobs/model_setup.h"
+#include "engine/tokenizer/tokenizer.h"
 
 namespace kvscope {
 
@@ -16,11 +17,14 @@ public:
     const std::string& name() const { return m_name; }
     int windows() const { return m_windows; }
     std::vector<int32_t> window(int index) const;
+    // Null for tokens that were given as ids.
+    const Tokenizer* tokenizer() const { return m_tokenizer ? &*m_tokenizer : nullptr; }
 
 private:
     int m_ctx;
     int m_windows = 0;
     std::string m_name;
+    std::optional<Tokenizer> m_tokenizer;
     std::vector<int32_t> m_tokens;
     std::optional<int32_t> m_startToken;  // takes the place of each window's first token
 };
@@ -32,6 +36,10 @@ constexpr int firstScored(int ctx) {
 
 constexpr int scoredCount(int ctx) {
     return ctx - 1 - firstScored(ctx);
+}
+
+constexpr CacheDemand windowDemand(int ctx) {
+    return {.longestSequence = ctx, .longestPrompt = firstScored(ctx)};
 }
 
 // The next tokens of a window. A prefix cache stores its prompt and fetches it once.

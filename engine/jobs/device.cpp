@@ -13,9 +13,6 @@
 namespace kvscope {
 namespace {
 
-// What the back end's libraries take for themselves.
-constexpr double libraryBytes = 256 << 20;
-
 // The libraries stay loaded: the back end's code lives in them.
 std::unique_ptr<Backend> openCudaBackend() {
     // Asking for the driver first spares a machine without one the loading of cuBLAS.
@@ -34,6 +31,10 @@ std::unique_ptr<Backend> openCudaBackend() {
 }
 
 }  // namespace
+
+std::unique_ptr<Backend> openBackend(std::string_view device, int threads) {
+    return device == "cuda" ? openCudaBackend() : openCpuBackend(threads);
+}
 
 Device openDevice(const DeviceRequest& request) {
     Device device;
@@ -57,7 +58,7 @@ Device openDevice(const DeviceRequest& request) {
 }
 
 void requireMemory(const Backend& backend, std::vector<MemoryNeed> needs, std::string_view advice) {
-    needs.push_back({"libraries", libraryBytes});
+    needs.push_back(libraryNeed());
     double total = 0;
     std::vector<std::string> parts;
     for (const MemoryNeed& need : needs) {

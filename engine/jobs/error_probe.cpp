@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include "engine/jobs/corpus.h"
+#include "engine/jobs/stored_codes.h"
 
 namespace kvscope {
 namespace {
@@ -46,22 +48,36 @@ ProbePlans planProbes(const PassPlan& plan) {
     return plans;
 }
 
+Rows stretchOf(Rows window, int stretch) {
+    return window.slice(stretch * stretchTokens, std::min(stretchTokens, window.count - stretch * stretchTokens));
+}
+
+// The rows are dense F32.
+std::vector<float> downloadHead(Backend& backend, Rows rows, int head, int headDim) {
+    std::vector<float> all(static_cast<size_t>(rows.count) * rows.width);
+    backend.download(all.data(), rows.data, all.size() * sizeof(float));
+    std::vector<float> own;
+    for (size_t first = static_cast<size_t>(head) * headDim; first < all.size(); first += rows.width)
+        own.append_range(std::span(all).subspan(first, headDim));
+    return own;
+}
+
 }  // namespace
 
-ErrorProbe::ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass)
+ErrorProbe::ErrorProbe(Backend& backend, const Model& model, const PassPlan& plan, ForwardPass& pass)
     : m_backend(backend),
       m_model(model),
       m_pass(pass),
-      m_ctx(pass.plan().longestSequence()),
+      m_ctx(plan.longestSequence()),
       m_samples(samplesFor(m_ctx)),
-      m_originals(backend, Scalar::F32, static_cast<size_t>(sideCount) * m_ctx, pass.plan().kvWidth),
-      m_readBack(backend, Scalar::F32, m_ctx, pass.plan().kvWidth),
-      m_expected(backend, Scalar::F32, m_samples.size(), pass.plan().queryWidth),
-      m_found(backend, Scalar::F32, m_samples.size(), pass.plan().queryWidth) {
+      m_originals(backend, Scalar::F32, static_cast<size_t>(sideCount) * m_ctx, plan.kvWidth),
+      m_readBack(backend, Scalar::F32, m_ctx, plan.kvWidth),
+      m_expected(backend, Scalar::F32, m_samples.size(), plan.queryWidth),
+      m_found(backend, Scalar::F32, m_samples.size(), plan.queryWidth) {
     for (size_t layer = 0; layer < model.description().layers.size(); ++layer) {
-        m_sampledQueries.emplace_back(backend, pass.plan().compute, m_samples.size(), pass.plan().queryWidth);
+        m_sampledQueries.emplace_back(backend, plan.compute, m_samples.size(), plan.queryWidth);
     }
-    ProbePlans plans = planProbes(pass.plan());
+    ProbePlans plans = planProbes(plan);
     for (CachePlan& each : plans.caches) {
         m_caches.emplace_back(backend, std::move(each), pass.workspace(), std::span<const GivenScales>());
     }
@@ -87,6 +103,7 @@ int ErrorProbe::samplesFor(int ctx) {
 
 // One position from each of as many equal stretches, seeded by the window alone so that every device takes the same.
 void ErrorProbe::beginWindow(int window) {
+    m_window = window;
     std::mt19937 random(window);
     const auto stretchStart = [&](size_t index) {
         return firstScored(m_ctx) + index * scoredCount(m_ctx) / m_samples.size();
@@ -113,31 +130,79 @@ void ErrorProbe::seeQueries(int layer, Rows queries, int firstPosition) {
 }
 
 void ErrorProbe::measure(int layer, Sequence sequence, ErrorSums* sums) {
-    const LayerDescription& shape = m_model.description().layers[layer];
-    const int kvWidth = shape.kvHeads * shape.headDim;
-    const Rows originals = m_originals.view(m_ctx, kvWidth);
-    const Rows queries =
-        m_sampledQueries[layer].view(static_cast<int>(m_samples.size()), shape.queryHeads * shape.headDim);
-    const Rows expected = m_expected.view(queries.count, queries.width);
-    LayerStep step{{originals, originals.slice(m_ctx, m_ctx)}, queries, expected, m_samples};
-    for (const Side side : {Keys, Values}) m_pass.cache(0).readBack(layer, sequence, side, 0, step.sides[side]);
+    const int heads = m_model.description().layers[layer].kvHeads;
+    const LayerStep step = referenceStep(layer, sequence);
     replay(*m_cacheOf.front()[layer], {}, step);
 
-    step.output = m_found.view(queries.count, queries.width);
-    const Rows readBack = m_readBack.view(m_ctx, kvWidth);
+    const Rows readBack = m_readBack.view(m_ctx, step.sides[Keys].width);
     for (int lane = 1; lane < std::ssize(m_cacheOf); ++lane) {
-        KvCache& cache = *m_cacheOf[lane][layer];
-        step.queryScales = m_queryScales[lane][layer];
-        const Sequence replayed = replay(cache, m_model.cacheScales().subspan(layer, 1), step);
-        const auto sumsOf = [&](int kind) {
-            return sums + static_cast<ptrdiff_t>(lane * errorKinds + kind) * shape.kvHeads;
-        };
-        m_backend.sumErrors(expected, step.output, shape.kvHeads, sumsOf(attentionErrors));
+        const Sequence replayed = replayIn(lane, layer, step);
+        const auto sumsOf = [&](int kind) { return sums + static_cast<ptrdiff_t>(lane * errorKinds + kind) * heads; };
+        m_backend.sumErrors(step.output, m_found.view(step.output.count, step.output.width), heads,
+                            sumsOf(attentionErrors));
         for (const Side side : {Keys, Values}) {
-            cache.readBack(0, replayed, side, 0, readBack);
-            m_backend.sumErrors(step.sides[side], readBack, shape.kvHeads, sumsOf(side));
+            m_cacheOf[lane][layer]->readBack(0, replayed, side, 0, readBack);
+            m_backend.sumErrors(step.sides[side], readBack, heads, sumsOf(side));
         }
     }
+}
+
+std::array<HeadTensor, sideCount> ErrorProbe::tensorsOf(Sequence sequence, int lane, int layer, int head,
+                                                        std::optional<int> position) {
+    const LayerDescription& shape = m_model.description().layers[layer];
+    const LayerStep step = referenceStep(layer, sequence);
+    // The reference's codes are those of its own cache, which has all layers.
+    KvCache& cache = lane == 0 ? m_pass.cache(0) : *m_cacheOf[lane][layer];
+    const int ownLayer = lane == 0 ? layer : 0;
+    const Sequence held = lane == 0 ? sequence : replayIn(lane, layer, step);
+    const Rows readBack = m_readBack.view(m_ctx, step.sides[Keys].width);
+    std::array<HeadTensor, sideCount> tensors;
+    for (const Side side : {Keys, Values}) {
+        cache.readBack(ownLayer, held, side, 0, readBack);
+        const int stretch =
+            position ? *position / stretchTokens : worstStretch(step.sides[side], readBack, shape.kvHeads, head);
+        HeadTensor& tensor = tensors[side];
+        std::tie(tensor.lane, tensor.layer, tensor.head, tensor.side, tensor.window) =
+            std::tie(lane, layer, head, side, m_window);
+        tensor.firstPosition = stretch * stretchTokens;
+        tensor.originals = downloadHead(m_backend, stretchOf(step.sides[side], stretch), head, shape.headDim);
+        tensor.dequantized = downloadHead(m_backend, stretchOf(readBack, stretch), head, shape.headDim);
+        readStoredCodes(cache, ownLayer, held, tensor);
+    }
+    return tensors;
+}
+
+// Its output is the room for what attention should give.
+LayerStep ErrorProbe::referenceStep(int layer, Sequence sequence) {
+    const LayerDescription& shape = m_model.description().layers[layer];
+    const Rows originals = m_originals.view(m_ctx, shape.kvHeads * shape.headDim);
+    const Rows queries =
+        m_sampledQueries[layer].view(static_cast<int>(m_samples.size()), shape.queryHeads * shape.headDim);
+    const LayerStep step{
+        {originals, originals.slice(m_ctx, m_ctx)}, queries, m_expected.view(queries.count, queries.width), m_samples};
+    for (const Side side : {Keys, Values}) m_pass.cache(0).readBack(layer, sequence, side, 0, step.sides[side]);
+    return step;
+}
+
+// Attention goes to m_found.
+Sequence ErrorProbe::replayIn(int lane, int layer, LayerStep step) {
+    step.output = m_found.view(step.output.count, step.output.width);
+    step.queryScales = m_queryScales[lane][layer];
+    return replay(*m_cacheOf[lane][layer], m_model.cacheScales().subspan(layer, 1), step);
+}
+
+int ErrorProbe::worstStretch(Rows originals, Rows dequantized, int heads, int head) const {
+    const int stretches = divideUp(m_ctx, stretchTokens);
+    const DeviceArray<ErrorSums> sums(m_backend, static_cast<size_t>(stretches) * heads);
+    for (int stretch = 0; stretch < stretches; ++stretch) {
+        m_backend.sumErrors(stretchOf(originals, stretch), stretchOf(dequantized, stretch), heads,
+                            sums.data() + static_cast<ptrdiff_t>(stretch) * heads);
+    }
+    const std::vector<ErrorSums> all = sums.download(0, static_cast<size_t>(stretches) * heads);
+    return std::ranges::max(std::views::iota(0, stretches), {}, [&](int stretch) {
+        const double noise = all[stretch * heads + head].noise;
+        return std::isnan(noise) ? INFINITY : noise;
+    });
 }
 
 Sequence ErrorProbe::replay(KvCache& cache, std::span<const GivenScales> scales, const LayerStep& step) const {

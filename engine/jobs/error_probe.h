@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/forward/forward_pass.h"
+#include "engine/records/records.h"
 
 namespace kvscope {
 
@@ -11,7 +14,8 @@ public:
     static constexpr int attentionErrors = sideCount;  // they follow those of K and V
     static constexpr int errorKinds = sideCount + 1;
 
-    ErrorProbe(Backend& backend, const Model& model, ForwardPass& pass);
+    // `plan` has the lanes to probe. Of the pass, only the first lane is read.
+    ErrorProbe(Backend& backend, const Model& model, const PassPlan& plan, ForwardPass& pass);
 
     static double bytesFor(const PassPlan& plan);
     static int samplesFor(int ctx);
@@ -21,14 +25,21 @@ public:
     void seeQueries(int layer, Rows queries, int firstPosition);
     // Adds to `sums`, which are [lane][kind][head].
     void measure(int layer, Sequence sequence, ErrorSums* sums);
+    // K and V of a whole window's head: the stretch that holds the position, or else the one with the most error.
+    std::array<HeadTensor, sideCount> tensorsOf(Sequence sequence, int lane, int layer, int head,
+                                                std::optional<int> position);
 
 private:
+    LayerStep referenceStep(int layer, Sequence sequence);
+    Sequence replayIn(int lane, int layer, LayerStep step);
+    int worstStretch(Rows originals, Rows dequantized, int heads, int head) const;
     Sequence replay(KvCache& cache, std::span<const GivenScales> scales, const LayerStep& step) const;
 
     Backend& m_backend;
     const Model& m_model;
     ForwardPass& m_pass;
     int m_ctx;
+    int m_window = 0;
     std::vector<int32_t> m_samples;            // positions, rising
     std::vector<DeviceRows> m_sampledQueries;  // by layer
     std::deque<KvCache> m_caches;

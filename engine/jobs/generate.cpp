@@ -178,6 +178,7 @@ Script encodeScript(const GenerateRequest& request, const Tokenizer& tokenizer, 
 
 Generations unrunGenerations(const GenerateRequest& request, const ModelSetup& setup) {
     Generations result{setup.device().notes, std::vector<Generation>(setup.formats().size())};
+    result.device = setup.backend().info().name;
     const auto turns = static_cast<int>(request.turns.size()) + 1;
     for (size_t index = 0; index < result.lanes.size(); ++index) {
         Generation& lane = result.lanes[index];
@@ -197,6 +198,7 @@ void describeReplies(Generations& result, const Tokenizer& tokenizer, int traine
             Reply& reply = lane.replies[index];
             const size_t shown = reply.tokens.size() - (reply.ending == Ending::EndToken ? 1 : 0);
             reply.text = tokenizer.decode(std::span(reply.tokens).first(shown));
+            for (const int32_t token : reply.tokens) reply.tokenBytes.push_back(tokenizer.bytesOf(token));
             const std::vector<int32_t>& reference = result.lanes.front().replies[index].tokens;
             const int same = commonPrefix(reply.tokens, reference);
             if (same < std::min(std::ssize(reply.tokens), std::ssize(reference))) reply.firstDifference = same;

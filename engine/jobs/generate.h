@@ -18,6 +18,7 @@ struct GenerateRequest {
     int beams = 1;
     int batch = 16;                      // conversations that run at once
     bool resets = false;                 // each conversation runs alone, on a cache that was reset
+    bool keepsPrefixes = false;          // even if no later prompt or turn can reuse them
     std::optional<int64_t> prefixBytes;  // both for each format; by default, as much as the run can use
     std::optional<int64_t> poolBytes;
     DeviceRequest device;
@@ -39,10 +40,12 @@ struct Reply {
     int reusedTokens = 0;  // those that came from the prefix cache
     int codedTokens = 0;   // those of its sequence that had passed through codes by the end
     Ending ending = Ending::NotRun;
-    std::string refusal;                 // with Ending::PoolFull
-    std::vector<int32_t> tokens;         // with the end token, if one came
-    std::string text;                    // without it
-    std::optional<int> firstDifference;  // from the reference's tokens, as far as both go
+    std::string refusal;                  // with Ending::PoolFull
+    std::vector<int32_t> tokens;          // with the end token, if one came
+    std::string text;                     // without it
+    std::vector<std::string> tokenBytes;  // [token]
+    PageMap pages;                        // of its format's cache, at its last step
+    std::optional<int> firstDifference;   // from the reference's tokens, as far as both go
 
     bool isWhole() const { return ending == Ending::EndToken || ending == Ending::MaxTokens; }
 };
@@ -59,6 +62,7 @@ struct Generations {
     std::vector<std::string> notes;
     std::vector<Generation> lanes;  // the reference first
     bool stopped = false;
+    std::string device{};
 };
 
 // Runs the conversations in every lane. Once the model has loaded, a stop gives what has been made so far.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/jobs/page_map.h"
+
 namespace kvscope {
 
 void GenerateLane::admit(std::vector<int32_t> prompt, Reply& reply) {
@@ -76,6 +78,7 @@ void GenerateLane::advance(Request& request, std::span<const Candidates> candida
 void GenerateLane::finish(Request& request) {
     Reply& reply = *request.reply;
     reply.tokens = request.search.winner().tokens;
+    reply.pages = pageMapOf(m_cache);
     reply.ending = m_rules.ends(reply.tokens) ? Ending::EndToken : Ending::MaxTokens;
     const std::vector<BeamSearch::Beam>& beams = request.search.beams();
     const auto nearest = std::ranges::max_element(
@@ -89,6 +92,7 @@ void GenerateLane::finish(Request& request) {
 void GenerateLane::cutShort(Request& request, Ending ending, std::string refusal) {
     request.reply->tokens = request.search.beams().front().tokens;
     request.reply->ending = ending;
+    request.reply->pages = pageMapOf(m_cache);
     request.reply->refusal = std::move(refusal);
     close(request);
 }

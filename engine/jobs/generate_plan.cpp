@@ -55,7 +55,7 @@ int batchOf(const GenerateRequest& request) {
 
 size_t prefixBytesOf(const GenerateRequest& request) {
     const bool anyCanHit = !request.turns.empty() || (request.prompts.size() > 1 && !request.resets);
-    return anyCanHit ? request.prefixBytes.value_or(INT64_MAX) : 0;
+    return anyCanHit || request.keepsPrefixes ? request.prefixBytes.value_or(INT64_MAX) : 0;
 }
 
 PassPlan planGeneration(const GenerateRequest& request, int64_t longestPrompt, ModelSetup& setup) {

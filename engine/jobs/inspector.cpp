@@ -1,13 +1,16 @@
 #include "engine/jobs/inspector.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "engine/jobs/corpus.h"
+#include "engine/records/metrics.h"
 
 namespace kvscope {
 namespace {
 
 constexpr int errorKinds = ErrorProbe::errorKinds;
+constexpr int keptHeadsPerLane = 3;
 
 Histogram trimmed(std::span<const uint64_t> counts) {
     while (!counts.empty() && counts.back() == 0) counts = counts.first(counts.size() - 1);
@@ -54,12 +57,13 @@ Inspector::Inspector(Backend& backend, const Model& model, ForwardPass& pass)
       m_pass(pass),
       m_plan(pass.plan()),
       m_ctx(m_plan.longestSequence()),
-      m_probe(backend, model, pass) {
+      m_probe(backend, model, m_plan, pass) {
     for (const LayerDescription& layer : m_model.layers) {
         const size_t heads = layer.kvHeads;
         m_layers.push_back({.values = {backend, heads * sideCount},
                             .codes = {backend, m_plan.lanes.size() * heads * sideCount},
                             .errors = {backend, m_plan.lanes.size() * heads * errorKinds}});
+        m_layers.back().reportedAttention.resize(m_plan.lanes.size() * heads);
         reset(static_cast<int>(m_layers.size()) - 1);
     }
     for (const CachePlan& lane : m_plan.lanes) {
@@ -111,7 +115,7 @@ void Inspector::observe(int layer, Sequence sequence, const LayerStep& reference
 }
 
 void Inspector::report(int layer, const Job& job) {
-    const LayerTallies& tallies = m_layers[layer];
+    LayerTallies& tallies = m_layers[layer];
     if (!tallies.hasNews) return;
     const size_t heads = m_model.layers[layer].kvHeads;
     const int bins = divideUp(m_ctx, positionsPerBinFor(m_ctx));
@@ -137,8 +141,32 @@ void Inspector::report(int layer, const Job& job) {
                     statsOf(codes[(lane * heads + head) * sideCount + side], error(side), scaled ? bins : 0);
             }
             stats.heads[head].attentionError = error(ErrorProbe::attentionErrors);
+            merge(tallies.reportedAttention[lane * heads + head], stats.heads[head].attentionError);
         }
         job.send(stats);
+    }
+}
+
+void Inspector::sendWorstHeads(Sequence sequence, const Job& job) {
+    for (int lane = 1; lane < m_plan.laneCount(); ++lane) {
+        std::vector<std::tuple<double, int, int>> worst;  // error, layer and head
+        for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
+            const int heads = m_model.layers[layer].kvHeads;
+            const auto errorOf = [&](int head) {
+                const double error = relativeError(m_layers[layer].reportedAttention[lane * heads + head]);
+                return std::isnan(error) ? 0 : error;
+            };
+            const int head = std::ranges::max(std::views::iota(0, heads), {}, errorOf);
+            if (errorOf(head) > 0) worst.emplace_back(errorOf(head), layer, head);
+        }
+        std::ranges::stable_sort(worst, std::greater(), [](const auto& each) { return std::get<0>(each); });
+        for (const auto& [error, layer, head] : worst | std::views::take(keptHeadsPerLane)) {
+            if (!m_sentHeads.insert({lane, layer, head}).second) continue;
+            for (HeadTensor& tensor : m_probe.tensorsOf(sequence, lane, layer, head, std::nullopt)) {
+                tensor.worst = true;
+                job.send(std::move(tensor));
+            }
+        }
     }
 }
 

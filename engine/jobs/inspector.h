@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "engine/forward/forward_pass.h"
 #include "engine/jobs/error_probe.h"
 #include "engine/jobs/job.h"
@@ -22,6 +24,9 @@ public:
     void observe(int layer, Sequence sequence, const LayerStep& reference);
     // Sends what the layer has gathered since the last time, if anything.
     void report(int layer, const Job& job);
+    // After a whole window: the tensors of the worst head in each lane's worst layers, by all that has been reported.
+    // A head is sent once.
+    void sendWorstHeads(Sequence sequence, const Job& job);
 
 private:
     struct LayerTallies {
@@ -29,6 +34,7 @@ private:
         DeviceArray<CodeTally> codes;                       // [lane][head][side]
         DeviceArray<ErrorSums> errors;                      // [lane][K, V, attention][head]
         std::vector<std::array<bool, sideCount>> isRead{};  // by lane
+        std::vector<ErrorSums> reportedAttention{};         // [lane][head]
         bool hasNews = false;
     };
 
@@ -41,6 +47,7 @@ private:
     int m_ctx;
     std::vector<LayerTallies> m_layers;
     ErrorProbe m_probe;
+    std::set<std::array<int, 3>> m_sentHeads;  // lane, layer and head
 };
 
 }  // namespace kvscope

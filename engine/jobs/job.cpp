@@ -1,5 +1,6 @@
 #include "engine/jobs/job.h"
 
+#include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -34,6 +35,21 @@ DownloadProgress Job::downloadProgress() {
         if (activity != m_activity) beginActivity(activity);
         advance(total > 0 ? static_cast<double>(doneBytes) / total : 0);
     };
+}
+
+RunEnd outcomeOf(const std::function<void()>& work) {
+    try {
+        work();
+        return {};
+    } catch (const Stopped&) {
+        return {Outcome::Stopped, {}};
+    } catch (const std::bad_alloc&) {
+        return {Outcome::Failed, "Out of memory. Use a smaller --ctx or fewer formats."};
+    } catch (const InputError& error) {
+        return {Outcome::Refused, error.what()};
+    } catch (const std::exception& error) {
+        return {Outcome::Failed, error.what()};
+    }
 }
 
 }  // namespace kvscope

@@ -55,4 +55,7 @@ private:
     double m_nextReportSeconds = 0;
 };
 
+// How the work ends, by what it throws. The duration is left at 0.
+RunEnd outcomeOf(const std::function<void()>& work);
+
 }  // namespace kvscope

@@ -1,6 +1,7 @@
 #include "engine/jobs/kernel_profile.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace kvscope {
@@ -18,6 +19,30 @@ double medianOfTurns(std::span<const double> times, size_t first) {
     }
     std::ranges::sort(own);
     return own[decodeRounds / 2];
+}
+
+void decodeOnce(KvCache& cache, int layer, Sequence sequence, Rows queries, Rows output, CacheObserver& observer) {
+    const LayerDescription& shape = cache.plan().shape.layers[layer].shape;
+    const int width = shape.queryHeads * shape.headDim;
+    cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1, observer);
+}
+
+// If there are too many kernels, those that no engine would run go first.
+KernelTimeline timelineOf(Trace trace) {
+    const size_t all = trace.events.size() + trace.omittedEvents + trace.droppedRecords;
+    const bool crowded = trace.events.size() > KernelTimeline::mostEvents;
+    std::erase_if(trace.events, [&](const TraceEvent& event) {
+        const bool timed = std::isfinite(event.startNanoseconds + event.nanoseconds) && event.nanoseconds >= 0;
+        return !timed || (crowded && event.label.lane == WorkLabel::noLane);
+    });
+    KernelTimeline timeline;
+    timeline.events.assign_range(trace.events | std::views::as_rvalue);
+    std::ranges::stable_sort(timeline.events, {}, &TraceEvent::startNanoseconds);
+    timeline.events.resize(std::min(timeline.events.size(), KernelTimeline::mostEvents));
+    timeline.omittedEvents = static_cast<int64_t>(all - timeline.events.size());
+    const double first = timeline.events.empty() ? 0 : timeline.events.front().startNanoseconds;
+    for (TraceEvent& event : timeline.events) event.startNanoseconds -= first;
+    return timeline;
 }
 
 }  // namespace
@@ -64,11 +89,8 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
         for (int round = 0; round < decodeRounds; ++round) {
             costs.assign(layers.size(), {});
             m_sections.begin({lane, WorkLabel::noLayer, "decode"});
-            for (int layer = 0; layer < std::ssize(layers); ++layer) {
-                const int width = layers[layer].shape.queryHeads * layers[layer].shape.headDim;
-                cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1,
-                             costs[layer]);
-            }
+            for (int layer = 0; layer < std::ssize(layers); ++layer)
+                decodeOnce(cache, layer, sequence, queries, output, costs[layer]);
             m_sections.end();
             m_sections.begin({.phase = "ceiling"});
             for (int layer = 0; layer < std::ssize(layers); ++layer) cache.readThrough(layer, costs[layer].total);
@@ -88,6 +110,24 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
         sums.nanoseconds = medianOfTurns(times, first);
         sums.ceilingNanoseconds = medianOfTurns(times, first + 1);
     }
+}
+
+void KernelProfile::beginTimeline() {
+    collect();
+    m_sections.traceExcerpt(&m_excerpt);
+}
+
+KernelTimeline KernelProfile::endTimeline(ForwardPass& pass, Sequence sequence, Rows queries, Rows output) {
+    CacheObserver unobserved;
+    for (int layer = 0; layer < std::ssize(pass.plan().lanes.front().shape.layers); ++layer) {
+        for (int lane = 0; lane < pass.plan().laneCount(); ++lane) {
+            m_sections.begin({lane, layer, "decode"});
+            decodeOnce(pass.cache(lane), layer, sequence, queries, output, unobserved);
+        }
+    }
+    collect();
+    m_sections.traceExcerpt(nullptr);
+    return timelineOf(std::exchange(m_excerpt, {}));
 }
 
 void KernelProfile::collect() {

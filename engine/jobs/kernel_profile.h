@@ -37,6 +37,10 @@ public:
     // median of a few rounds each.
     void measureDecode(ForwardPass& pass, Sequence sequence, Rows queries, Rows output);
 
+    // Between these two, every kernel is kept for a timeline. It ends with a decoding call for each lane and layer.
+    void beginTimeline();
+    KernelTimeline endTimeline(ForwardPass& pass, Sequence sequence, Rows queries, Rows output);
+
     // Waits for the device.
     void collect();
     // Sends and forgets the sums.
@@ -48,6 +52,7 @@ private:
     void mark(WorkLabel label);
 
     Sections m_sections;
+    Trace m_excerpt;
     std::map<Key, KernelTime> m_sums;
     std::vector<std::pair<size_t, KernelTime*>> m_pending;  // a section, and where its time is to be added
     bool m_decodes = false;

@@ -57,7 +57,8 @@ ModelSetup::ModelSetup(Job& job, const std::string& model, std::vector<Format> f
       m_description(readModelDescription(m_source.fetch(ModelPart::Config))),
       m_modelType(isExact(device.compute, m_formats.front().name) ? Scalar::F32 : m_description.type),
       m_pageTokens(device.pageTokens),
-      m_device(openDevice(device)) {}
+      m_device(openDevice(device)),
+      m_freeBytesAtStart(backend().freeBytes()) {}
 
 CacheShape ModelSetup::shapeOf(const Format& format, int longestSequence) const {
     return shapeCache(format, m_description.layers, m_modelType, m_pageTokens, longestSequence);
@@ -71,18 +72,32 @@ PassPlan ModelSetup::plan(const CacheDemand& demand) const {
 }
 
 void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice) {
-    m_needs = {{"the caches", cacheBytesOf(plan)},
-               {"activations", workingBytesOf(plan, m_description)},
-               {"statistics", statisticsBytes}};
+    m_needs = workingNeedsOf(plan, statisticsBytes);
     m_memoryAdvice = std::move(advice);
     requireMemory(backend(), m_needs, m_memoryAdvice);
     if (plan.longestSequence() > largestCtx) {
         throw InputError("{} tokens of context are more than the limit of {}. {}", plan.longestSequence(), largestCtx,
                          m_memoryAdvice);
     }
-    // Only the files tell their type for sure, so until they are here the narrowest counts.
-    requireRoomWithWeights(
-        static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16)));
+    requireRoomWithWeights(leastWeightBytes());
+}
+
+std::vector<MemoryNeed> ModelSetup::needsOf(const PassPlan& plan, double statisticsBytes) const {
+    std::vector<MemoryNeed> needs = workingNeedsOf(plan, statisticsBytes);
+    if (backend().info().copiesWeights) needs.push_back({"the weights", leastWeightBytes()});
+    needs.push_back(libraryNeed());
+    return needs;
+}
+
+std::vector<MemoryNeed> ModelSetup::workingNeedsOf(const PassPlan& plan, double statisticsBytes) const {
+    return {{"the caches", cacheBytesOf(plan)},
+            {"activations", workingBytesOf(plan, m_description)},
+            {"statistics", statisticsBytes}};
+}
+
+// Only the files tell their type for sure, so until they are here the narrowest counts.
+double ModelSetup::leastWeightBytes() const {
+    return static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16));
 }
 
 void ModelSetup::requireRoomWithWeights(double weightBytes) const {

@@ -36,6 +36,9 @@ public:
     PassPlan plan(const CacheDemand& demand) const;
     // `statisticsBytes` is what the job needs besides the pass.
     void requireRoomFor(const PassPlan& plan, double statisticsBytes, std::string advice);
+    // All that it would check for, the libraries included.
+    std::vector<MemoryNeed> needsOf(const PassPlan& plan, double statisticsBytes) const;
+    size_t freeBytesAtStart() const { return m_freeBytesAtStart; }
     // A warning about the weights joins the device's notes.
     Model loadModel();
 
@@ -43,6 +46,8 @@ public:
     void requireKnown(std::span<const int32_t> tokens, std::string_view source) const;
 
 private:
+    std::vector<MemoryNeed> workingNeedsOf(const PassPlan& plan, double statisticsBytes) const;
+    double leastWeightBytes() const;
     void requireRoomWithWeights(double weightBytes) const;
 
     Job& m_job;
@@ -52,6 +57,7 @@ private:
     Scalar m_modelType;
     int m_pageTokens;
     Device m_device;
+    size_t m_freeBytesAtStart;
     std::vector<MemoryNeed> m_needs;
     std::string m_memoryAdvice;
 };

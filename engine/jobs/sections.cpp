@@ -3,6 +3,20 @@
 #include <utility>
 
 namespace kvscope {
+namespace {
+
+void addToTrace(Trace& trace, const Sections::Taken& taken) {
+    trace.droppedRecords += taken.timeline.droppedRecords;
+    for (const TimedKernel& kernel : taken.timeline.kernels) {
+        const WorkLabel label =
+            kernel.section == TimedKernel::noSection ? WorkLabel{} : taken.labels.at(kernel.section);
+        // A CPU names no kernels.
+        const std::string& name = kernel.name.empty() ? label.phase : kernel.name;
+        trace.add({name, label, kernel.startNanoseconds, kernel.nanoseconds});
+    }
+}
+
+}  // namespace
 
 size_t Sections::begin(WorkLabel label) {
     end();
@@ -19,14 +33,8 @@ void Sections::end() {
 Sections::Taken Sections::take() {
     end();
     Taken taken{m_backend.takeTimeline(), std::exchange(m_labels, {})};
-    if (m_trace == nullptr) return taken;
-    m_trace->droppedRecords += taken.timeline.droppedRecords;
-    for (const TimedKernel& kernel : taken.timeline.kernels) {
-        const WorkLabel label =
-            kernel.section == TimedKernel::noSection ? WorkLabel{} : taken.labels.at(kernel.section);
-        // A CPU names no kernels.
-        const std::string& name = kernel.name.empty() ? label.phase : kernel.name;
-        m_trace->add({name, label, kernel.startNanoseconds, kernel.nanoseconds});
+    for (Trace* trace : {m_trace, m_excerpt}) {
+        if (trace != nullptr) addToTrace(*trace, taken);
     }
     return taken;
 }

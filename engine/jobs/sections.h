@@ -15,7 +15,9 @@ public:
 
     Sections(Backend& backend, Trace* trace) : m_backend(backend), m_trace(trace) {}
 
-    bool traces() const { return m_trace != nullptr; }
+    bool traces() const { return m_trace != nullptr || m_excerpt != nullptr; }
+    // A second trace, of what is taken from now on; null ends it.
+    void traceExcerpt(Trace* excerpt) { m_excerpt = excerpt; }
     // Ends the open section, if any, and gives the number of the new one.
     size_t begin(WorkLabel label);
     void end();
@@ -25,6 +27,7 @@ public:
 private:
     Backend& m_backend;
     Trace* m_trace;
+    Trace* m_excerpt = nullptr;
     std::vector<WorkLabel> m_labels;
     bool m_open = false;
 };

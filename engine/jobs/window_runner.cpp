@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include "engine/jobs/corpus.h"
 #include "engine/jobs/noise_floor.h"
+#include "engine/jobs/page_map.h"
 
 namespace kvscope {
 namespace {
@@ -37,10 +37,13 @@ LaneScores laneScores(std::span<const TokenScore> own, std::span<const TokenScor
 
 }  // namespace
 
-WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, int windows, Job& job)
+WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, const Corpus& corpus,
+                           Job& job)
     : m_backend(backend),
       m_model(model),
+      m_corpus(corpus),
       m_job(job),
+      m_namer(corpus.tokenizer(), job),
       m_pass(backend, model, plan),
       m_inspector(backend, model, m_pass),
       m_profile(backend, job.trace()),
@@ -49,12 +52,14 @@ WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan&
       m_decodeRows(backend, plan.compute, 2, plan.queryWidth),
       m_ctx(plan.longestSequence()),
       m_chunk(chunk),
-      m_windows(windows) {}
+      m_windows(corpus.windows()) {}
 
-void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
+void WindowRunner::run(int window) {
+    const std::vector<int32_t> tokens = m_corpus.window(window);
     m_window = window;
     const std::string activity = std::format("Window {} of {}", window + 1, m_windows);
     window == 0 ? m_job.beginActivity(activity) : m_job.rename(activity);
+    m_namer.name(tokens);
     m_job.send(WindowTokens{window, tokens});
     m_windowTokens.upload(tokens);
     m_inspector.beginWindow(window);
@@ -65,6 +70,7 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
         m_step = {m_step.end, m_step.end + nextStepTokens()};
         const LaneStep step{{windowFeed(m_sequence, m_step.size(), m_ctx)},
                             {tokens.begin() + m_step.begin, tokens.begin() + m_step.end}};
+        if (m_step.end == m_ctx && takesTimeline()) m_profile.beginTimeline();
         m_profile.beginStep(m_step.size());
         m_pass.step(step, std::clamp(firstScored(m_ctx) - m_step.begin, 0, m_step.size()), *this);
         const auto stage = [&](int length) { return int64_t{length} * memoryReportsPerWindow / m_ctx; };
@@ -72,10 +78,13 @@ void WindowRunner::run(int window, const std::vector<int32_t>& tokens) {
         scoreStep(m_step.begin);
         m_profile.collect();
     }
-    const Rows decodeRows = m_decodeRows.view(2, m_pass.plan().queryWidth);
-    m_profile.measureDecode(m_pass, m_sequence, decodeRows.slice(0, 1), decodeRows.slice(1, 1));
-    m_profile.report(window, m_job);
+    reportKernels();
 
+    if (window == 0 || window == m_windows - 1) {
+        m_profile.markStatistics();
+        m_inspector.sendWorstHeads(m_sequence, m_job);
+        m_profile.collect();
+    }
     if (window == 0) {
         Heartbeat heartbeat([this] { advance(1); });
         m_profile.markStatistics();
@@ -140,11 +149,26 @@ void WindowRunner::scoreStep(int firstPosition) {
         Scores scores{m_window, position, {}};
         for (size_t first = 0; first < all.size(); first += count) {
             scores.lanes.push_back(laneScores(std::span(all).subspan(first, count), all));
+            m_namer.name(scores.lanes.back().candidates);
         }
         m_referenceFailed |= std::ranges::any_of(scores.lanes.front().kl, [](float kl) { return std::isnan(kl); });
         m_job.send(scores);
         advance(1);
     }
+}
+
+void WindowRunner::reportKernels() {
+    const Rows query = m_decodeRows.view(1, m_pass.plan().queryWidth);
+    const Rows output = query.slice(1, 1);
+    if (takesTimeline()) {
+        KernelTimeline timeline = m_profile.endTimeline(m_pass, m_sequence, query, output);
+        timeline.window = m_window;
+        timeline.firstPosition = m_step.begin;
+        timeline.tokens = m_step.size();
+        if (!timeline.events.empty()) m_job.send(timeline);
+    }
+    m_profile.measureDecode(m_pass, m_sequence, query, output);
+    m_profile.report(m_window, m_job);
 }
 
 void WindowRunner::reportMemory() {
@@ -161,7 +185,8 @@ void WindowRunner::reportMemory() {
                       .unfilledBytes = use.unfilledBytes,
                       .freeBytes = use.freeBytes,
                       .bytesPerToken = static_cast<double>(pageBytesOf(shape.codeLayouts())) / shape.paging.pageTokens,
-                      .residualBytes = use.residualBytes});
+                      .residualBytes = use.residualBytes,
+                      .pages = pageMapOf(cache)});
     }
 }
 

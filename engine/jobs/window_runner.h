@@ -1,7 +1,9 @@
 #pragma once
 
+#include "engine/jobs/corpus.h"
 #include "engine/jobs/inspector.h"
 #include "engine/jobs/kernel_profile.h"
+#include "engine/jobs/token_namer.h"
 
 namespace kvscope {
 
@@ -9,9 +11,9 @@ namespace kvscope {
 class WindowRunner : private StepObserver {
 public:
     // `chunk` is the tokens of a step in a window's second half, or 0 for as many as the plan allows.
-    WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, int windows, Job& job);
+    WindowRunner(Backend& backend, const Model& model, const PassPlan& plan, int chunk, const Corpus& corpus, Job& job);
 
-    void run(int window, const std::vector<int32_t>& tokens);
+    void run(int window);
     // Sends the layer statistics that are still held back.
     void reportLayers();
     bool referenceFailed() const { return m_referenceFailed; }
@@ -23,14 +25,19 @@ private:
     void stored(const CacheView& cache, const TokenRows& originals, int firstPosition) override;
     void afterAttention(int layer, const LayerStep& reference) override;
 
+    // The first window shows a timeline early, and the second replaces it with that of a warm device.
+    bool takesTimeline() const { return m_window <= 1; }
     int nextStepTokens() const;
     void scoreStep(int firstPosition);
+    void reportKernels();
     void reportMemory();
     void advance(double shareOfStep);
 
     Backend& m_backend;
     const Model& m_model;
+    const Corpus& m_corpus;
     Job& m_job;
+    TokenNamer m_namer;
     ForwardPass m_pass;
     Inspector m_inspector;
     KernelProfile m_profile;

@@ -22,6 +22,12 @@ BreakEven breakEvenOf(const BenchResults& results, const std::string& format, in
         const BenchRow* reference = row.format == format && row.batch == batch ? referenceOf(results, row) : nullptr;
         if (reference != nullptr) lossByCtx[row.ctx] = row.wallMicroseconds - reference->wallMicroseconds;
     }
+    return breakEvenOfLosses(format, batch, lossByCtx);
+}
+
+}  // namespace
+
+BreakEven breakEvenOfLosses(const std::string& format, int batch, const std::map<int, double>& lossByCtx) {
     BreakEven even{format, batch, {}, {}};
     for (const auto& [ctx, loss] : lossByCtx) {
         if (loss > 0) even = {format, batch, ctx, {}};
@@ -34,8 +40,6 @@ BreakEven breakEvenOf(const BenchResults& results, const std::string& format, in
     }
     return even;
 }
-
-}  // namespace
 
 void BenchConditions::add(const BenchConditions& other) {
     lowestClockMhz = lowestKnown(lowestClockMhz, other.lowestClockMhz);

@@ -91,6 +91,8 @@ struct BreakEven {
     double interpolatedCtx = NAN;   // linearly, if there are both
 };
 
+// A loss is the format's time minus the reference's.
+BreakEven breakEvenOfLosses(const std::string& format, int batch, const std::map<int, double>& lossByCtx);
 std::vector<BreakEven> breakEvensOf(const BenchResults& results);
 
 }  // namespace kvscope

@@ -50,9 +50,4 @@ struct CompareRequest {
     DeviceRequest device;
 };
 
-// One line of JSON, without the line's end: how the window hands a request to the worker.
-std::string encodeRequest(const CompareRequest& request);
-// Throws InputError.
-CompareRequest decodeRequest(std::string_view line);
-
 }  // namespace kvscope

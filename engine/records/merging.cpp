@@ -5,17 +5,17 @@
 namespace kvscope {
 namespace {
 
-void merge(ErrorSums& total, const ErrorSums& more) {
-    total.signal += more.signal;
-    total.noise += more.noise;
-}
-
 template <typename T>
 void growTo(std::vector<T>& list, size_t size) {
     list.resize(std::max(list.size(), size));
 }
 
 }  // namespace
+
+void merge(ErrorSums& total, const ErrorSums& more) {
+    total.signal += more.signal;
+    total.noise += more.noise;
+}
 
 void merge(Histogram& total, const Histogram& more) {
     if (more.counts.empty()) return;

@@ -22,7 +22,7 @@ double noiseRatio(const ErrorSums& sums) {
 }
 
 double attentionError(const HeadStats& head, const SideInfos& /*sides*/) {
-    return std::sqrt(noiseRatio(head.attentionError));
+    return relativeError(head.attentionError);
 }
 
 template <Side S>
@@ -85,6 +85,10 @@ std::string Metric::format(double value) const {
         return significant(value) + "x";
     }
     return significant(value);
+}
+
+double relativeError(const ErrorSums& sums) {
+    return std::sqrt(noiseRatio(sums));
 }
 
 std::span<const HeadMetric> headMetrics() {

@@ -40,6 +40,9 @@ struct HeadMetric : Metric {
     double (*of)(const HeadStats& head, const SideInfos& sides) = nullptr;
 };
 
+// In L2. NaN if nothing was measured, and infinite for an error that is not finite.
+double relativeError(const ErrorSums& sums);
+
 // The attention error comes first and is the default; the others are pairs, K then V.
 std::span<const HeadMetric> headMetrics();
 

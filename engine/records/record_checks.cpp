@@ -14,6 +14,8 @@ constexpr int mostLayers = 4096;
 constexpr int mostHeads = 4096;
 constexpr int64_t mostHeadsOfAllLanes = 1 << 22;
 constexpr int mostKernelsInWindow = 64;
+constexpr int mostPages = 1 << 28;
+constexpr size_t mostSweepPoints = 1 << 14;
 constexpr int64_t mostCalls = int64_t{1} << 31;
 constexpr int64_t mostBytes = int64_t{1} << 56;
 
@@ -53,7 +55,10 @@ void checkHistogram(const Histogram& histogram) {
 }
 
 void checkCodeSizes(const SideInfos& sides) {
-    for (const SideInfo& side : sides) require(within(side.codeBits, 0, 64), "code size");
+    for (const SideInfo& side : sides) {
+        require(within(side.codeBits, 0, 64), "code size");
+        require(isAmount(side.smallestLevel) && isAmount(side.largestLevel), "levels");
+    }
 }
 
 void checkLane(const LaneInfo& lane, const RunStart& start) {
@@ -61,6 +66,19 @@ void checkLane(const LaneInfo& lane, const RunStart& start) {
     checkCodeSizes(lane.sides);
     std::ranges::for_each(lane.layers, checkCodeSizes);
     require(lane.pageTokens >= 0 && lane.residualTokens >= 0, "page size");
+    for (const int64_t bytes : lane.sequenceBytes) require(within(bytes, 1, mostBytes), "memory size");
+}
+
+void checkPages(const PageMap& map) {
+    for (const std::vector<PageRun>* pool : {&map.codes, &map.residual}) {
+        int64_t pages = 0;
+        for (const PageRun& run : *pool) {
+            require(run.state <= PageState::Residual && run.pages > 0, "page map");
+            pages += run.pages;
+        }
+        require(pages <= mostPages, "page map");
+    }
+    require(within(map.codePageBytes, 0, mostBytes) && within(map.residualPageBytes, 0, mostBytes), "memory size");
 }
 
 void check(const RunStart& start, const RunResults& run) {
@@ -79,9 +97,14 @@ void check(const RunStart& start, const RunResults& run) {
     require(within(start.windows, 1, std::numeric_limits<int>::max() / start.ctx), "number of windows");
     require(within(start.pageTokens, 1, largestPageTokens), "page size");
     require(within(start.positionsPerBin, divideUp(start.ctx, positionBins), largestCtx), "position bins");
+    require(start.origin.lanes.empty() || start.origin.lanes.size() == start.lanes.size(), "number of formats");
+    require(within(start.weightBytes, 0, mostBytes) && within(start.deviceBytes, 0, mostBytes), "memory size");
+    require(start.trainedPositions >= 0, "context");
 }
 
 void check(const Progress& /*progress*/, const RunResults& /*run*/) {}
+void check(const DeviceList& /*devices*/, const RunResults& /*run*/) {}
+void check(const RunEstimate& /*estimate*/, const RunResults& /*run*/) {}
 
 void check(const LayerValues& values, const RunResults& run) {
     const RunStart& start = startOf(run);
@@ -141,6 +164,7 @@ void check(const MemoryUse& use, const RunResults& run) {
         require(within(amount, 0, mostBytes), "memory size");
     }
     require(isAmount(use.bytesPerToken), "memory size");
+    checkPages(use.pages);
 }
 
 void check(const KernelTime& time, const RunResults& run) {
@@ -164,6 +188,68 @@ void check(const NoiseFloor& floor, const RunResults& run) {
 void check(const RunEnd& end, const RunResults& /*run*/) {
     require(end.outcome <= Outcome::Refused, "outcome");
     require(isAmount(end.seconds), "duration");
+}
+
+void check(const TokenTexts& texts, const RunResults& run) {
+    startOf(run);
+    require(texts.tokens.size() == texts.texts.size(), "number of tokens");
+}
+
+void check(const HeadTensor& tensor, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(tensor.lane, std::ssize(start.lanes)), "format");
+    require(isIndex(tensor.layer, std::ssize(start.layers)), "layer");
+    const LayerInfo& layer = start.layers[tensor.layer];
+    require(isIndex(tensor.head, layer.kvHeads) && isIndex(tensor.side, sideCount), "head");
+    require(isIndex(tensor.window, start.windows), "window");
+    require(isIndex(tensor.firstPosition, start.ctx) && tensor.firstPosition % stretchTokens == 0 &&
+                tensor.tokens() == std::min(stretchTokens, start.ctx - tensor.firstPosition),
+            "positions");
+    require(std::ranges::max(tensor.storage) <= TokenStorage::Restored, "kind of token");
+    const size_t values = tensor.storage.size() * layer.headDim;
+    for (const size_t size :
+         {tensor.originals.size(), tensor.dequantized.size(), tensor.codes.size(), tensor.levels.size()}) {
+        require(size == values, "number of values");
+    }
+    for (const size_t size : {tensor.scales.size(), tensor.offsets.size()})
+        require(size == 0 || size == values, "number of values");
+}
+
+void check(const PromptReplies& replies, const RunResults& run) {
+    require(replies.lanes.size() == startOf(run).lanes.size(), "number of formats");
+    for (const LaneReply& lane : replies.lanes) {
+        require(lane.pieces.size() == lane.tokens.size(), "number of tokens");
+        require(within(lane.firstDifference, -1, std::ssize(lane.tokens) - 1), "positions");
+        checkPages(lane.pages);
+    }
+}
+
+void check(const KernelSource& /*source*/, const RunResults& run) {
+    startOf(run);
+}
+
+void check(const KernelTimeline& timeline, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(isIndex(timeline.window, start.windows), "window");
+    require(isIndex(timeline.firstPosition, start.ctx) && within(timeline.tokens, 0, start.ctx), "positions");
+    require(timeline.events.size() <= KernelTimeline::mostEvents && timeline.omittedEvents >= 0, "number of kernels");
+    require(std::ranges::is_sorted(timeline.events, {}, &TraceEvent::startNanoseconds), "order of kernels");
+    for (const TraceEvent& event : timeline.events) {
+        require(within(event.label.lane, WorkLabel::noLane, std::ssize(start.lanes) - 1), "format");
+        require(within(event.label.layer, WorkLabel::noLayer, std::ssize(start.layers) - 1), "layer");
+        require(isAmount(event.startNanoseconds) && isAmount(event.nanoseconds), "kernel time");
+    }
+}
+
+void check(const DecodeSweep& sweep, const RunResults& run) {
+    const RunStart& start = startOf(run);
+    require(sweep.points.size() <= mostSweepPoints, "number of kernels");
+    for (const SweepPoint& point : sweep.points) {
+        require(isIndex(point.lane, std::ssize(start.lanes)), "format");
+        require(point.batch > 0 && within(point.ctx, 1, largestCtx), "context");
+        require(isAmount(point.microseconds) && isAmount(point.bytes) && isAmount(point.ceilingMicroseconds),
+                "kernel time");
+    }
 }
 
 }  // namespace

@@ -17,17 +17,19 @@ auto fieldsOf(MaybeConst<LayerInfo> auto& x) {
 }
 
 auto fieldsOf(MaybeConst<SideInfo> auto& x) {
-    return std::tie(x.codeBits, x.scaled, x.skipped);
+    return std::tie(x.codeBits, x.scaled, x.skipped, x.smallestLevel, x.largestLevel, x.followsValues, x.shifted,
+                    x.rotated, x.perChannel);
 }
 
 auto fieldsOf(MaybeConst<LaneInfo> auto& x) {
     return std::tie(x.name, x.sides, x.bitsPerValue, x.layers, x.about, x.flag, x.pageTokens, x.unpaged,
-                    x.residualTokens);
+                    x.residualTokens, x.sequenceBytes);
 }
 
 auto fieldsOf(MaybeConst<RunStart> auto& x) {
     return std::tie(x.version, x.model, x.family, x.text, x.layers, x.lanes, x.ctx, x.windows, x.pageTokens,
-                    x.positionsPerBin, x.attentionSamples, x.device, x.compute, x.timer, x.notes);
+                    x.positionsPerBin, x.attentionSamples, x.device, x.compute, x.timer, x.notes, x.origin,
+                    x.trainedPositions, x.weightBytes, x.deviceBytes, x.recording);
 }
 
 auto fieldsOf(MaybeConst<Progress> auto& x) {
@@ -76,7 +78,7 @@ auto fieldsOf(MaybeConst<WindowTokens> auto& x) {
 
 auto fieldsOf(MaybeConst<MemoryUse> auto& x) {
     return std::tie(x.lane, x.tokens, x.codeBytes, x.scaleBytes, x.paddingBytes, x.unfilledBytes, x.freeBytes,
-                    x.bytesPerToken, x.residualBytes);
+                    x.bytesPerToken, x.residualBytes, x.pages);
 }
 
 auto fieldsOf(MaybeConst<KernelTime> auto& x) {
@@ -89,6 +91,76 @@ auto fieldsOf(MaybeConst<NoiseFloor> auto& x) {
 
 auto fieldsOf(MaybeConst<RunEnd> auto& x) {
     return std::tie(x.outcome, x.message, x.seconds);
+}
+
+auto fieldsOf(MaybeConst<RunOrigin> auto& x) {
+    return std::tie(x.model, x.lanes, x.device, x.compute, x.threads);
+}
+
+auto fieldsOf(MaybeConst<TokenTexts> auto& x) {
+    return std::tie(x.tokens, x.texts);
+}
+
+auto fieldsOf(MaybeConst<PageRun> auto& x) {
+    return std::tie(x.state, x.pages);
+}
+
+auto fieldsOf(MaybeConst<PageMap> auto& x) {
+    return std::tie(x.codes, x.residual, x.codePageBytes, x.residualPageBytes);
+}
+
+auto fieldsOf(MaybeConst<KernelSource> auto& x) {
+    return std::tie(x.device, x.timer, x.compute, x.note);
+}
+
+auto fieldsOf(MaybeConst<WorkLabel> auto& x) {
+    return std::tie(x.lane, x.layer, x.phase, x.batch, x.ctx);
+}
+
+auto fieldsOf(MaybeConst<TraceEvent> auto& x) {
+    return std::tie(x.kernel, x.label, x.startNanoseconds, x.nanoseconds);
+}
+
+auto fieldsOf(MaybeConst<KernelTimeline> auto& x) {
+    return std::tie(x.window, x.firstPosition, x.tokens, x.events, x.omittedEvents);
+}
+
+auto fieldsOf(MaybeConst<SweepPoint> auto& x) {
+    return std::tie(x.lane, x.batch, x.ctx, x.microseconds, x.bytes, x.ceilingMicroseconds);
+}
+
+auto fieldsOf(MaybeConst<DecodeSweep> auto& x) {
+    return std::tie(x.source, x.points, x.notes);
+}
+
+auto fieldsOf(MaybeConst<HeadTensor> auto& x) {
+    return std::tie(x.lane, x.layer, x.head, x.side, x.window, x.firstPosition, x.storage, x.originals, x.dequantized,
+                    x.codes, x.levels, x.scales, x.offsets, x.direct, x.meaning, x.worst);
+}
+
+auto fieldsOf(MaybeConst<LaneReply> auto& x) {
+    return std::tie(x.tokens, x.pieces, x.firstDifference, x.ending, x.codedTokens, x.pages);
+}
+
+auto fieldsOf(MaybeConst<PromptReplies> auto& x) {
+    return std::tie(x.prompt, x.promptTokens, x.device, x.lanes);
+}
+
+auto fieldsOf(MaybeConst<FoundDevice> auto& x) {
+    return std::tie(x.option, x.name, x.problem, x.freeBytes, x.hasBf16);
+}
+
+auto fieldsOf(MaybeConst<DeviceList> auto& x) {
+    return std::tie(x.devices);
+}
+
+auto fieldsOf(MaybeConst<MemoryNeed> auto& x) {
+    return std::tie(x.purpose, x.bytes);
+}
+
+auto fieldsOf(MaybeConst<RunEstimate> auto& x) {
+    return std::tie(x.device, x.ctx, x.windows, x.needs, x.neededBytes, x.freeBytes, x.downloadBytes, x.seconds,
+                    x.basis);
 }
 
 }  // namespace kvscope

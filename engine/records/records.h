@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/records/trace.h"
 #include "kernels/tallies.h"
 
 // What a comparison reports while it runs. The live window, the saved run and the reports all read this one stream.
@@ -17,12 +18,21 @@ struct LayerInfo {
     int kvHeads = 0;
     int headDim = 0;
     int window = 0;
+
+    bool operator==(const LayerInfo&) const = default;
 };
 
 struct SideInfo {
     int codeBits = 0;
     bool scaled = false;   // false for a plain cast, which has no scales to show
     bool skipped = false;  // the format leaves it in the model's type
+    // Magnitudes at scale 1: the least above zero, and the greatest. Both are 0 where they are not known.
+    float smallestLevel = 0;
+    float largestLevel = 0;
+    bool followsValues = false;  // each group's scale is chosen from that group's values
+    bool shifted = false;        // its levels start at each group's offset, or at the channels' means
+    bool rotated = false;
+    bool perChannel = false;  // no two channels of a head share a scale
 };
 
 using SideInfos = std::array<SideInfo, sideCount>;
@@ -37,9 +47,21 @@ struct LaneInfo {
     int pageTokens = 0;               // 0 for the run's
     bool unpaged = false;             // its one page takes a whole window
     int residualTokens = 0;           // the most that it keeps unquantized between calls
+    // Entry i is what one sequence of 2^i tokens holds between calls.
+    std::vector<int64_t> sequenceBytes{};
 
     const SideInfos& sidesIn(int layer) const { return layers.empty() ? sides : layers[layer]; }
     bool skips(int layer) const { return sidesIn(layer)[Keys].skipped && sidesIn(layer)[Values].skipped; }
+};
+
+// What the user asked for, so that a worker can take the run up again. It is in no report. A path is absolute, with "~"
+// for the home folder.
+struct RunOrigin {
+    std::string model;
+    std::vector<std::string> lanes;
+    std::string device;
+    std::string compute;
+    int threads = 0;
 };
 
 // Comes once, after the input has been checked and before all records but Progress.
@@ -59,6 +81,11 @@ struct RunStart {
     std::string compute;             // "bf16" or "f32"
     std::string timer;               // "cupti" or "steady_clock"
     std::vector<std::string> notes;  // for the user, such as why no GPU was used
+    RunOrigin origin{};
+    int trainedPositions = 0;
+    int64_t weightBytes = 0;
+    int64_t deviceBytes = 0;  // free before the model loaded
+    bool recording = false;   // it ships with KVScope, and says nothing of the machine that shows it
 };
 
 // Not kept in a saved run.
@@ -134,6 +161,32 @@ struct WindowTokens {
     std::vector<int32_t> tokens;
 };
 
+// The bytes of tokens that have not been named before. A token may hold part of a character. It gives the text away.
+struct TokenTexts {
+    static constexpr size_t mostTokens = 1 << 14;
+
+    std::vector<int32_t> tokens;
+    std::vector<std::string> texts;
+};
+
+enum class PageState : uint8_t { Free, Used, Shared, Residual };
+
+// Neighbouring pages in one state.
+struct PageRun {
+    PageState state = PageState::Free;
+    int pages = 0;
+};
+
+// Both pools in the order of their addresses. Empty if it would take more than `mostRuns`, and in older runs.
+struct PageMap {
+    static constexpr size_t mostRuns = 1 << 12;
+
+    std::vector<PageRun> codes;
+    std::vector<PageRun> residual;  // the pool of unquantized tokens, whose pages in use are Residual or Shared
+    int64_t codePageBytes = 0;      // over all layers
+    int64_t residualPageBytes = 0;
+};
+
 // A lane's cache at one moment.
 struct MemoryUse {
     int lane = 0;
@@ -145,6 +198,7 @@ struct MemoryUse {
     int64_t freeBytes = 0;      // pages not in use
     double bytesPerToken = 0;   // of a full page, over all layers
     int64_t residualBytes = 0;  // beside the pool: pages of the tokens that the format keeps unquantized
+    PageMap pages{};
 };
 
 // Sums over some calls of one kernel in one window. Not sent if the timer gave no time.
@@ -158,6 +212,126 @@ struct KernelTime {
     double bytes = 0;               // the least that the calls must move
     double operations = 0;          // floating-point operations of attention; 0 for store
     double ceilingNanoseconds = 0;  // measured for only reading the same bytes; 0 if not measured (all but decode)
+};
+
+// What took a run's kernel times. As a record, it comes only if that is not the run's own device.
+struct KernelSource {
+    std::string device;
+    std::string timer;
+    std::string compute;
+    std::string note;  // how the times came about, if they are not those of the run's own work
+};
+
+// The kernels of a window's last step, then one decoding call for each lane and layer. A later one replaces it.
+struct KernelTimeline {
+    static constexpr size_t mostEvents = 20'000;
+
+    int window = 0;
+    int firstPosition = 0;  // of the step
+    int tokens = 0;
+    // By their start, from 0. Phases are "model", "store", "prefill", "decode" and "statistics".
+    std::vector<TraceEvent> events;
+    int64_t omittedEvents = 0;
+};
+
+// One decoding call of one layer, on seeded data that is in none of the device's caches.
+struct SweepPoint {
+    int lane = 0;
+    int batch = 0;
+    int ctx = 0;
+    double microseconds = 0;
+    double bytes = 0;
+    double ceilingMicroseconds = 0;  // 0 if not measured
+};
+
+// A later one replaces it.
+struct DecodeSweep {
+    KernelSource source;
+    std::vector<SweepPoint> points;  // by batch, then context, then lane
+    std::vector<std::string> notes;
+};
+
+enum class TokenStorage : uint8_t {
+    Coded,
+    Raw,       // attention reads it unquantized, so it has no code
+    Restored,  // it was a code and has been dequantized, so it has the error and no code
+};
+
+// The tokens of a HeadTensor, unless the window ends first. Stretches start at multiples of it.
+constexpr int stretchTokens = 128;
+
+// The reference's K or V of one head, and what a lane's format makes of them by the window's end: the data behind the
+// local errors. It gives the text away. Lists are [token][channel].
+struct HeadTensor {
+    int lane = 0;
+    int layer = 0;
+    int head = 0;
+    Side side = Keys;
+    int window = 0;
+    int firstPosition = 0;
+    std::vector<TokenStorage> storage;  // [token]
+    std::vector<float> originals;
+    std::vector<float> dequantized;
+    // What is stored in each place, which reads as level * scale + offset. See `direct`.
+    std::vector<uint32_t> codes;
+    std::vector<float> levels;
+    std::vector<float> scales;   // empty for a plain cast
+    std::vector<float> offsets;  // empty if the format has none
+    // False if the format rotates or centres first: a code then stands for a value of the turned row.
+    bool direct = true;
+    std::string meaning;  // a sentence or two on what shares a scale and what a code stands for
+    bool worst = false;   // it is one of its format's worst heads, which a run keeps however many others are fetched
+
+    int tokens() const { return static_cast<int>(storage.size()); }
+    int channels() const { return static_cast<int>(originals.size() / storage.size()); }
+};
+
+struct LaneReply {
+    std::vector<int32_t> tokens;
+    std::vector<std::string> pieces;  // [token], valid UTF-8: a character belongs to the token that completes it
+    int firstDifference = -1;         // from the reference's tokens; -1 if none as far as both go
+    std::string ending;               // why it ends, in a few words
+    int codedTokens = 0;              // of the prompt and the reply; 0 if the format has quantized nothing yet
+    PageMap pages;                    // at its last step, when it shares the prompt with the prefix cache
+};
+
+// Greedy continuations of one prompt. It gives the user's text away.
+struct PromptReplies {
+    std::string prompt;
+    int promptTokens = 0;
+    std::string device;
+    std::vector<LaneReply> lanes;
+};
+
+struct FoundDevice {
+    std::string option;  // "cpu" or "cuda"
+    std::string name;    // empty if it cannot be used
+    std::string problem;
+    int64_t freeBytes = 0;
+    bool hasBf16 = false;
+};
+
+// Not part of a run.
+struct DeviceList {
+    std::vector<FoundDevice> devices;
+};
+
+struct MemoryNeed {
+    std::string purpose;  // such as "the caches"
+    double bytes = 0;
+};
+
+// What a comparison would take. Not part of a run.
+struct RunEstimate {
+    std::string device;
+    int ctx = 0;
+    int windows = 0;
+    std::vector<MemoryNeed> needs;
+    double neededBytes = 0;  // their sum
+    double freeBytes = 0;
+    double downloadBytes = 0;  // about that much, if the weights are not here yet
+    double seconds = 0;        // an estimate, without download and loading; 0 if the run does not fit
+    std::string basis;         // a sentence on how it was estimated
 };
 
 struct NoiseFloor {
@@ -176,6 +350,7 @@ struct RunEnd {
 
 // A record's place in this list is its kind in a stream: only ever append.
 using Record = std::variant<RunStart, Progress, LayerValues, LayerStats, Scores, WindowTokens, MemoryUse, KernelTime,
-                            NoiseFloor, RunEnd>;
+                            NoiseFloor, RunEnd, TokenTexts, HeadTensor, PromptReplies, KernelSource, KernelTimeline,
+                            DecodeSweep, DeviceList, RunEstimate>;
 
 }  // namespace kvscope

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <format>
 #include <fstream>
+#include <ranges>
 #include <system_error>
 
 #include "engine/records/record_stream.h"
@@ -35,13 +36,40 @@ Scores frameOf(const Scores& window, size_t first, TextInRun text) {
     return piece;
 }
 
+// A path tells what the user keeps where. A hub name does not.
+RunStart withoutPaths(RunStart start) {
+    const auto isPath = [](const std::string& name) { return name.starts_with('/') || name.starts_with('~'); };
+    if (isPath(start.origin.model)) start.origin.model.clear();
+    start.origin.lanes.clear();
+    return start;
+}
+
+std::string framesOfText(const RunResults& results) {
+    std::string bytes;
+    for (const WindowTokens& window : results.tokens) bytes += encodeFrame(window);
+    auto tokens = results.tokenTexts | std::views::keys | std::ranges::to<std::vector>();
+    std::ranges::sort(tokens);
+    for (size_t first = 0; first < tokens.size(); first += TokenTexts::mostTokens) {
+        TokenTexts texts{slice(tokens, first, TokenTexts::mostTokens), {}};
+        for (const int32_t token : texts.tokens) texts.texts.push_back(results.tokenTexts.at(token));
+        bytes += encodeFrame(texts);
+    }
+    for (const PromptReplies& replies : results.replies) bytes += encodeFrame(replies);
+    for (const auto& tensor : results.tensors) bytes += encodeFrame(*tensor);
+    return bytes;
+}
+
+[[noreturn]] void refuseUnreadable(const std::string& name) {
+    throw InputError("Cannot read {}: {}. Check the path.", name, lastSystemError());
+}
+
 // Returns whether the file ends with a whole frame.
 bool readRecords(std::istream& file, RunResults& results) {
     RecordDecoder decoder;
     std::string block(readBytes, 0);
     while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
         decoder.feed(std::string_view(block).substr(0, file.gcount()));
-        while (const std::optional<Record> record = decoder.next()) results.add(*record);
+        while (std::optional<Record> record = decoder.next()) results.add(std::move(*record));
     }
     return !decoder.holdsUnusedBytes();
 }
@@ -84,7 +112,8 @@ bool GrowingRunFile::finish(const RunResults& results) {
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text) {
     if (!results.start) throw InputError("There is no run to save yet. Start one first.");
-    std::string bytes = streamHeader() + encodeFrame(*results.start);
+    std::string bytes =
+        streamHeader() + encodeFrame(text == TextInRun::Kept ? *results.start : withoutPaths(*results.start));
     const auto addAll = [&](const auto& records) {
         for (const auto& record : records) bytes += encodeFrame(record);
     };
@@ -93,6 +122,7 @@ void saveRun(const std::filesystem::path& path, const RunResults& results, TextI
     };
     // What the ranked table needs comes first, so that a cut copy still shows it.
     if (results.noiseFloor) bytes += encodeFrame(*results.noiseFloor);
+    if (results.otherKernelSource) bytes += encodeFrame(*results.otherKernelSource);
     std::ranges::for_each(results.memory, addAll);
     std::ranges::for_each(results.kernels, addAll);
     for (const Scores& window : results.scores) {
@@ -100,28 +130,33 @@ void saveRun(const std::filesystem::path& path, const RunResults& results, TextI
             bytes += encodeFrame(frameOf(window, first, text));
         }
     }
-    if (text == TextInRun::Kept) addAll(results.tokens);
     addMeasured(results.values);
     std::ranges::for_each(results.stats, addMeasured);
+    if (results.timeline) bytes += encodeFrame(*results.timeline);
+    if (results.sweep) bytes += encodeFrame(*results.sweep);
+    if (text == TextInRun::Kept) bytes += framesOfText(results);
     if (results.end) bytes += encodeFrame(*results.end);
     writeFile(path, bytes);
 }
 
 RunResults openRun(const std::filesystem::path& path) {
     std::ifstream file(path, std::ios::binary);
+    if (!file.is_open()) refuseUnreadable(path.string());
+    return openRun(file, path.string());
+}
+
+RunResults openRun(std::istream& file, const std::string& name) {
     RunResults results;
     std::string note;
     try {
         const bool whole = readRecords(file, results);
         if (!whole || !results.end) note = "The file ends before the run does. These are the results up to there.";
     } catch (const InputError& error) {
-        if (!results.start) throw InputError("Cannot open {}. {}", path.string(), error.what());
+        if (!results.start) throw InputError("Cannot open {}. {}", name, error.what());
         note = std::format("These are the results up to a fault in the file. {}", error.what());
     }
-    if (!file.is_open() || file.bad()) {
-        throw InputError("Cannot read {}: {}. Check the path.", path.string(), lastSystemError());
-    }
-    if (!results.start) throw InputError("{} is empty or cut short: it holds no run. Get it again.", path.string());
+    if (file.bad()) refuseUnreadable(name);
+    if (!results.start) throw InputError("{} is empty or cut short: it holds no run. Get it again.", name);
     std::vector<std::string>& notes = results.start->notes;
     if (!note.empty() && std::ranges::count(notes, note) == 0) notes.push_back(note);
     return results;

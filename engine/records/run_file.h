@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <iosfwd>
 #include <optional>
 
 #include "engine/records/run_results.h"
@@ -31,6 +32,7 @@ private:
     std::string m_fault;
 };
 
+// Left out are the tokens, their texts, the candidates, the tensors, the replies and the paths of RunOrigin.
 enum class TextInRun : uint8_t { Kept, LeftOut };
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text);
@@ -38,5 +40,7 @@ void saveRun(const std::filesystem::path& path, const RunResults& results, TextI
 // A cut or damaged file opens up to its last good frame, as a partial run with a note that says so. Throws
 // InputError if it holds no run at all.
 RunResults openRun(const std::filesystem::path& path);
+// `name` is for messages.
+RunResults openRun(std::istream& file, const std::string& name);
 
 }  // namespace kvscope

@@ -1,12 +1,16 @@
 #include "engine/records/run_results.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "engine/records/merging.h"
 #include "engine/records/record_checks.h"
 
 namespace kvscope {
 namespace {
+
+// About 100 MiB.
+constexpr size_t mostFetchedValues = 5 << 20;
 
 template <typename T>
 void append(std::vector<T>& list, const std::vector<T>& more) {
@@ -25,24 +29,26 @@ void addTo(RunResults& run, const RunStart& start) {
 }
 
 void addTo(RunResults& /*run*/, const Progress& /*progress*/) {}
+void addTo(RunResults& /*run*/, const DeviceList& /*devices*/) {}
+void addTo(RunResults& /*run*/, const RunEstimate& /*estimate*/) {}
 
-void addTo(RunResults& run, const LayerValues& values) {
+void addTo(RunResults& run, LayerValues&& values) {
     auto& heads = run.values[values.layer].heads;
-    heads.resize(values.heads.size());
+    if (heads.empty()) return heads.swap(values.heads);
     for (size_t head = 0; head < heads.size(); ++head) {
         for (const Side side : {Keys, Values}) merge(heads[head][side], values.heads[head][side]);
     }
 }
 
-void addTo(RunResults& run, const LayerStats& stats) {
+void addTo(RunResults& run, LayerStats&& stats) {
     std::vector<HeadStats>& heads = run.stats[stats.lane][stats.layer].heads;
-    heads.resize(stats.heads.size());
+    if (heads.empty()) return heads.swap(stats.heads);
     for (size_t head = 0; head < heads.size(); ++head) merge(heads[head], stats.heads[head]);
 }
 
-void addTo(RunResults& run, const Scores& scores) {
+void addTo(RunResults& run, Scores&& scores) {
     if (run.scores.empty() || run.scores.back().window != scores.window) {
-        run.scores.push_back(scores);
+        run.scores.push_back(std::move(scores));
         return;
     }
     for (size_t lane = 0; lane < scores.lanes.size(); ++lane) {
@@ -79,11 +85,60 @@ void addTo(RunResults& run, const RunEnd& end) {
     run.end = end;
 }
 
+void addTo(RunResults& run, TokenTexts&& more) {
+    for (auto&& [token, text] : std::views::zip(more.tokens, more.texts)) run.tokenTexts[token] = std::move(text);
+}
+
+void addTo(RunResults& run, HeadTensor&& tensor) {
+    if (const HeadTensor* same =
+            run.tensor(tensor.lane, tensor.layer, tensor.head, tensor.side, tensor.window, tensor.firstPosition)) {
+        tensor.worst |= same->worst;
+        std::erase_if(run.tensors, [same](const auto& each) { return each.get() == same; });
+    }
+    run.tensors.push_back(std::make_shared<const HeadTensor>(std::move(tensor)));
+    size_t fetched = 0;
+    for (auto& each : run.tensors | std::views::reverse) {
+        if (!each->worst && (fetched += each->originals.size()) > mostFetchedValues) each.reset();
+    }
+    std::erase(run.tensors, nullptr);
+}
+
+void addTo(RunResults& run, PromptReplies&& replies) {
+    std::erase_if(run.replies, [&](const PromptReplies& each) { return each.prompt == replies.prompt; });
+    run.replies.push_back(std::move(replies));
+}
+
+void addTo(RunResults& run, KernelSource&& source) {
+    run.otherKernelSource = std::move(source);
+}
+
+void addTo(RunResults& run, KernelTimeline&& timeline) {
+    run.timeline = std::move(timeline);
+}
+
+void addTo(RunResults& run, DecodeSweep&& sweep) {
+    run.sweep = std::move(sweep);
+}
+
 }  // namespace
 
-void RunResults::add(const Record& record) {
+void RunResults::add(Record record) {
     requireFit(record, *this);
-    std::visit([&](const auto& fields) { addTo(*this, fields); }, record);
+    std::visit([&](auto& fields) { addTo(*this, std::move(fields)); }, record);
+}
+
+KernelSource RunResults::kernelSource() const {
+    const RunStart& own = start.value();
+    return otherKernelSource.value_or(KernelSource{own.device, own.timer, own.compute, {}});
+}
+
+const HeadTensor* RunResults::tensor(int lane, int layer, int head, Side side, int window, int position) const {
+    for (const auto& each : tensors | std::views::reverse) {
+        if (each->lane != lane || each->layer != layer || each->head != head || each->side != side) continue;
+        const bool holdsPosition = position >= each->firstPosition && position < each->firstPosition + each->tokens();
+        if (window < 0 || (each->window == window && holdsPosition)) return each.get();
+    }
+    return nullptr;
 }
 
 }  // namespace kvscope

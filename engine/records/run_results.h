@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/records/records.h"
@@ -19,11 +21,21 @@ struct RunResults {
     std::vector<std::vector<KernelTime>> kernels;  // [lane], one entry for each window and kernel
     std::optional<NoiseFloor> noiseFloor;
     std::optional<RunEnd> end;
+    std::unordered_map<int32_t, std::string> tokenTexts;
+    std::vector<std::shared_ptr<const HeadTensor>> tensors;  // the oldest first; copies of the run share them
+    std::vector<PromptReplies> replies;                      // likewise; one entry a prompt
+    std::optional<KernelSource> otherKernelSource;
+    std::optional<KernelTimeline> timeline;
+    std::optional<DecodeSweep> sweep;
 
     // Throws InputError, changing nothing, for a record that does not fit the run's shape.
-    void add(const Record& record);
+    void add(Record record);
 
     bool partial() const { return !end || end->outcome != Outcome::Finished; }
+    // Of `kernels` and `timeline`, once the run has started. A sweep names its own.
+    KernelSource kernelSource() const;
+    // The stretch that holds the position, or the newest of that head if `window` is negative. Null if there is none.
+    const HeadTensor* tensor(int lane, int layer, int head, Side side, int window = -1, int position = 0) const;
 };
 
 }  // namespace kvscope

@@ -8,11 +8,6 @@
 namespace kvscope {
 namespace {
 
-template <typename T>
-Json orNull(const std::optional<T>& value) {
-    return value ? Json(*value) : Json();
-}
-
 Json conditionsOf(const BenchConditions& conditions) {
     const bool known = conditions.highestClockMhz > 0;
     return {{"sm_clock_mhz", known ? Json{conditions.lowestClockMhz, conditions.highestClockMhz} : Json()},

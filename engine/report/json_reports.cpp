@@ -1,7 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "engine/records/findings.h"
 #include "engine/records/metrics.h"
-#include "engine/records/summary.h"
+#include "engine/records/recommendation.h"
 #include "engine/report/report_parts.h"
 #include "engine/report/reports.h"
 
@@ -11,8 +12,14 @@ namespace {
 
 constexpr std::array outcomeNames{"finished", "stopped", "failed", "refused"};
 constexpr std::array standingNames{"reference", "pending", "within_noise", "ranked", "quantized_nothing", "failed"};
+constexpr std::array adviceNames{"nothing_to_judge", "use", "not_enough_tokens", "none_passes"};
+
+const char* sideKey(Side side) {
+    return side == Keys ? "k" : "v";
+}
 
 Json conditionsOf(const RunResults& results, const RunStart& start) {
+    const KernelSource kernels = results.kernelSource();
     return {{"version", start.version},
             {"model", start.model},
             {"family", start.family},
@@ -25,7 +32,9 @@ Json conditionsOf(const RunResults& results, const RunStart& start) {
             {"page_size", start.pageTokens},
             {"device", start.device},
             {"compute", start.compute},
-            {"timer", start.timer},
+            {"timer", kernels.timer},
+            {"kernel_device", kernels.device},
+            {"recording", start.recording},
             {"notes", start.notes}};
 }
 
@@ -63,7 +72,7 @@ Json memoryOf(const LaneSummary& summary, const LaneInfo& lane, const RunStart& 
 }
 
 Json siteOf(const Site& site) {
-    return {{"layer", site.layer}, {"head", site.head}, {"side", site.side == Keys ? "k" : "v"}};
+    return {{"layer", site.layer}, {"head", site.head}, {"side", sideKey(site.side)}};
 }
 
 Json valuesOf(const LaneSummary& lane) {
@@ -107,7 +116,41 @@ Json layersOf(const std::vector<LayerStats>& stats, const LaneInfo& lane) {
     return layers;
 }
 
-Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& results) {
+Json findingsIn(int lane, std::span<const Finding> all) {
+    Json findings = Json::array();
+    for (const Finding& finding : all) {
+        if (finding.lane != lane) continue;
+        findings.push_back({{"kind", finding.kind},
+                            {"side", orNull(finding.side.transform(sideKey))},
+                            {"layer", orNull(finding.layer)},
+                            {"head", orNull(finding.head)},
+                            {"channel", orNull(finding.channel)},
+                            {"position", orNull(finding.position)},
+                            {"text", finding.text},
+                            {"fix", finding.fix}});
+        put(findings.back(), headMetrics().front(), finding.attentionError);
+    }
+    return findings;
+}
+
+Json recommendationOf(const RunResults& results, std::span<const LaneSummary> lanes) {
+    const Recommendation advice = recommend(results, lanes);
+    const auto frontOf = [&](LaneCost cost) {
+        Json names = Json::array();
+        for (const int lane : paretoFront(lanes, cost)) names.push_back(lanes[lane].name);
+        return names;
+    };
+    return {{"kind", adviceNames.at(static_cast<size_t>(advice.kind))},
+            {"format", advice.lane < 0 ? Json() : Json(lanes[advice.lane].name)},
+            {"kl_limit", advice.klLimit},
+            {"text", advice.headline + ". " + advice.reason},
+            {"pareto_memory", frontOf(LaneCost::Memory)},
+            {"pareto_decode_time", frontOf(LaneCost::DecodeTime)}};
+}
+
+Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& results,
+              std::span<const Finding> findings) {
+    const Grade grade = gradeOf(lane);
     const LaneInfo& info = start.lanes[lane.lane];
     return {{"name", lane.name},
             {"about", info.about},
@@ -115,10 +158,11 @@ Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& 
             {"standing", standingNames.at(static_cast<size_t>(lane.standing))},
             {"rank", lane.rank > 0 ? Json(lane.rank) : Json()},
             {"tied_with_previous", lane.tiedWithPrevious},
+            {"grade", grade == Grade::None ? Json() : Json(gradeName(grade))},
             {"quality", qualityOf(lane)},
             {"memory", memoryOf(lane, info, start)},
             {"values", valuesOf(lane)},
-            {"findings", Json::array()},
+            {"findings", findingsIn(lane.lane, findings)},
             {"kernels", kernelsOf(kernelTotals(results, lane.lane))},
             {"layers", layersOf(results.stats[lane.lane], info)}};
 }
@@ -133,9 +177,10 @@ std::string jsonReport(const RunResults& results) {
     report["end"] = endOf(results.end);
     report["all_zero"] = Json::array();
     for (const Site& site : zeroHeads(results)) report["all_zero"].push_back(siteOf(site));
-    for (const LaneSummary& lane : summarize(results)) {
-        report["formats"].push_back(formatOf(lane, start, results));
-    }
+    const std::vector<LaneSummary> lanes = summarize(results);
+    const std::vector<Finding> findings = findingsOf(results, lanes);
+    report["recommendation"] = recommendationOf(results, lanes);
+    for (const LaneSummary& lane : lanes) report["formats"].push_back(formatOf(lane, start, results, findings));
     return documentOf(report);
 }
 

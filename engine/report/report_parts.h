@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 
 #include "engine/records/metrics.h"
 
@@ -20,5 +21,10 @@ void put(Json& object, const Metric& metric, Json value);
 void putRates(Json& object, const KernelTime& time);
 // Scripts compare counts of bytes as integers.
 Json wholeIfItIs(double number);
+
+template <typename T>
+Json orNull(const std::optional<T>& value) {
+    return value ? Json(*value) : Json();
+}
 
 }  // namespace kvscope

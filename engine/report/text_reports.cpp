@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <format>
+#include <ranges>
 
+#include "engine/records/findings.h"
 #include "engine/records/lane_wording.h"
+#include "engine/records/recommendation.h"
 #include "engine/report/report_parts.h"
 #include "engine/report/reports.h"
 #include "engine/report/terminal_text.h"
@@ -11,6 +14,8 @@ namespace kvscope {
 namespace {
 
 using Lanes = std::vector<LaneSummary>;
+
+constexpr size_t mostFindingsPrinted = 8;
 
 std::string label(const Metric& metric) {
     return std::string(metric.label);
@@ -112,7 +117,7 @@ std::string traitsOf(const RunStart& start, const Lanes& lanes) {
     return text.empty() ? text : '\n' + text;
 }
 
-std::string costText(const RunStart& start, const Lanes& lanes) {
+std::string costText(const RunStart& start, const KernelSource& kernels, const Lanes& lanes) {
     using namespace metrics;
     constexpr int heldColumn = 3;
     std::vector<TableRow> rows{{"Format", label(bitsPerValue), label(bytesPerToken), label(heldPerToken),
@@ -136,16 +141,33 @@ std::string costText(const RunStart& start, const Lanes& lanes) {
     return tableOfNames(0, '<' + std::string(rows.front().size() - 1, '>'), rows) + '\n' + heldNote +
            paragraph(std::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
                                  "ceiling is the speed of only reading as many bytes. {}",
-                                 start.ctx, timerLabel(start.timer), kernelCaveat));
+                                 start.ctx, timerLabel(kernels.timer), kernelCaveat));
+}
+
+// The lanes are in their own order.
+std::string adviceText(const RunResults& results, const Lanes& lanes) {
+    const std::vector<Finding> findings = findingsOf(results, lanes);
+    std::string text;
+    for (const Finding& finding : findings | std::views::take(mostFindingsPrinted))
+        text +=
+            paragraph(std::format("Finding for {}: {} {}", lanes[finding.lane].name, finding.text, finding.fix)) + '\n';
+    if (findings.size() > mostFindingsPrinted)
+        text +=
+            paragraph(std::format("Lesser findings, which --json lists: {}.", findings.size() - mostFindingsPrinted)) +
+            '\n';
+    const Recommendation advice = recommend(results, lanes);
+    return text + paragraph(advice.headline + ". " + advice.reason);
 }
 
 }  // namespace
 
 std::string textReport(const RunResults& results) {
     const RunStart& start = results.start.value();
-    const Lanes lanes = inRankOrder(summarize(results));
+    const Lanes inLaneOrder = summarize(results);
+    const Lanes lanes = inRankOrder(inLaneOrder);
     return conditionsText(results, start) + '\n' + qualityText(results, start, lanes) + '\n' +
-           faultsText(results, lanes) + '\n' + costText(start, lanes) + traitsOf(start, lanes);
+           faultsText(results, lanes) + '\n' + costText(start, results.kernelSource(), lanes) + traitsOf(start, lanes) +
+           '\n' + adviceText(results, inLaneOrder);
 }
 
 }  // namespace kvscope

@@ -109,7 +109,19 @@ Decoder::Stage readStage(const Setting& step) {
 
 Decoder::Decoder(const Setting& decoder) {
     if (!decoder.isSet()) m_stages.emplace_back(separateBySpaces);
-    for (const Setting& step : decoder.steps("decoders")) m_stages.push_back(readStage(step));
+    for (const Setting& step : decoder.steps("decoders")) {
+        m_stages.push_back(readStage(step));
+        m_spellsBytes |= step["type"].text() == "ByteLevel";
+        m_hasByteTokens |= step["type"].text() == "ByteFallback";
+    }
+}
+
+std::string Decoder::bytesOf(const std::string& token) const {
+    if (m_spellsBytes) return bytesSpelledBy(token).value_or(token);
+    if (const std::optional<char> byte = byteOf(token); byte && m_hasByteTokens) return {*byte};
+    // A text's first token would lose its leading space.
+    const std::string after = decode({"a", token});
+    return after.starts_with('a') ? after.substr(1) : after;
 }
 
 std::string Decoder::decode(Texts tokens) const {

@@ -17,9 +17,13 @@ public:
     explicit Decoder(const Setting& decoder);
 
     std::string decode(Texts tokens) const;
+    // Of one token in the middle of a text, with no repair of a character that it holds only part of.
+    std::string bytesOf(const std::string& token) const;
 
 private:
     std::vector<Stage> m_stages;
+    bool m_spellsBytes = false;
+    bool m_hasByteTokens = false;
 };
 
 }  // namespace kvscope::tokenizer

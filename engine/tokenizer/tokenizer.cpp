@@ -50,6 +50,12 @@ struct Tokenizer::Pipeline {
     AddedTokenFinder normalizedTokens{addedTokens, true};
     Framing framing;
     Decoder decoder;
+
+    // Null for an id outside the vocabulary.
+    const std::string* textOf(int32_t id) const {
+        if (const auto added = addedTokens.find(id); added != addedTokens.end()) return &added->second.text;
+        return model.vocabulary().contains(id) ? &model.vocabulary().text(id) : nullptr;
+    }
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& tokenizerJson) {
@@ -82,16 +88,16 @@ std::optional<int32_t> Tokenizer::startToken() const {
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> tokens) const {
-    const Vocabulary& vocabulary = m_pipeline->model.vocabulary();
     Decoder::Texts texts;
     for (const int32_t id : tokens) {
-        if (const auto added = m_pipeline->addedTokens.find(id); added != m_pipeline->addedTokens.end()) {
-            texts.push_back(added->second.text);
-        } else if (vocabulary.contains(id)) {
-            texts.push_back(vocabulary.text(id));
-        }
+        if (const std::string* text = m_pipeline->textOf(id)) texts.push_back(*text);
     }
     return m_pipeline->decoder.decode(std::move(texts));
+}
+
+std::string Tokenizer::bytesOf(int32_t token) const {
+    const std::string* text = m_pipeline->textOf(token);
+    return text == nullptr ? "" : m_pipeline->decoder.bytesOf(*text);
 }
 
 }  // namespace kvscope

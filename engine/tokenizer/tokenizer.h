@@ -26,6 +26,8 @@ public:
 
     // Valid UTF-8, special tokens included. An id outside the vocabulary gives nothing.
     std::string decode(std::span<const int32_t> tokens) const;
+    // What the token stands for in the middle of a text, which may be part of a character.
+    std::string bytesOf(int32_t token) const;
 
 private:
     struct Pipeline;

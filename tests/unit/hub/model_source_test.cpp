@@ -3,8 +3,8 @@
 #include <QTemporaryDir>
 #include <QTest>
 
+#include "engine/catalog/hub_cache.h"
 #include "engine/hub/blob_file.h"
-#include "engine/hub/hub_cache.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
 

@@ -3,8 +3,8 @@
 #include <QTest>
 #include <set>
 
-#include "engine/records/compare_request.h"
 #include "engine/records/metrics.h"
+#include "engine/records/worker_request.h"
 #include "tests/unit/records/sample_run.h"
 #include "tests/unit/refusal.h"
 
@@ -153,24 +153,24 @@ private Q_SLOTS:
     void aRequestKeepsAnyBytesOnOneLine() {
         QVERIFY(rc::check([](const std::string& path, const std::vector<std::string>& formats) {
             const CompareRequest sent{path + "m", "", path, formats, "fp32", 64, 3, 1, {"cuda", "f32", 2, 32}};
-            const std::string line = encodeRequest(sent);
+            const std::string line = encodeWorkerRequest(sent);
             RC_ASSERT(line.find('\n') == std::string::npos);
             const auto fieldsOf = [](const CompareRequest& r) {
                 return std::tie(r.model, r.textPath, r.tokensPath, r.formats, r.reference, r.ctx, r.windows, r.chunk,
                                 r.device.device, r.device.compute, r.device.threads, r.device.pageTokens);
             };
-            const CompareRequest received = decodeRequest(line);
+            const CompareRequest received = std::get<CompareRequest>(decodeWorkerRequest(line));
             RC_ASSERT_FALSE(static_cast<bool>(fieldsOf(received) != fieldsOf(sent)));
         }));
     }
 
     void refusesABadRequest() {
-        QCOMPARE(decodeRequest("{}").formats, defaultFormats());
+        QCOMPARE(std::get<CompareRequest>(decodeWorkerRequest("{}")).formats, defaultFormats());
         for (const char* line :
              {"", "[]", "{\"ctx\": 2}", "{\"ctx\": 4294967360}", "{\"page_size\": 0}", "{\"windows\": 1.5}",
               "{\"model\": 3}", "{\"formats\": \"q8_0\"}", "{\"device\": \"tpu\"}", "{\"compute\": \"f16\"}",
               "{\"text\": \"a\", \"tokens\": \"b\"}"}) {
-            QVERIFY2(refusalOf([&] { decodeRequest(line); }).startsWith("The request"), line);
+            QVERIFY2(refusalOf([&] { decodeWorkerRequest(line); }).startsWith("The request"), line);
         }
     }
 };

@@ -1,4 +1,4 @@
-#include "engine/hub/hub_settings.h"
+#include "engine/catalog/hub_settings.h"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -47,6 +47,12 @@ fs::path homeFolder() {
 
 fs::path expandHome(const std::string& path) {
     return path.starts_with("~/") ? homeFolder() / path.substr(2) : fs::path(path);
+}
+
+std::string withoutHome(const std::string& path) {
+    const fs::path whole = fs::absolute(expandHome(path)).lexically_normal();
+    const fs::path inside = whole.lexically_relative(homeFolder());
+    return inside.empty() || *inside.begin() == ".." ? whole : "~" / inside;
 }
 
 HubSettings readHubSettings() {

@@ -1,4 +1,4 @@
-#include "engine/hub/hub_cache.h"
+#include "engine/catalog/hub_cache.h"
 
 #include <algorithm>
 #include <cctype>

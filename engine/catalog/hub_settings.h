@@ -23,5 +23,7 @@ std::string readHubToken(const HubSettings& settings);
 
 // Replaces a leading "~/" with the home folder.
 std::filesystem::path expandHome(const std::string& path);
+// The path made absolute, with "~" in place of the home folder.
+std::string withoutHome(const std::string& path);
 
 }  // namespace kvscope

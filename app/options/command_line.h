@@ -1,0 +1,13 @@
+#pragma once
+
+#include "engine/records/compare_request.h"
+
+namespace kvscope {
+
+// As one word of a POSIX shell.
+std::string shellQuoted(std::string_view word);
+
+// "kvscope-cli compare ...", for a POSIX shell. It names the model and the formats, and what else is not the default.
+std::string commandLineOf(const CompareRequest& request);
+
+}  // namespace kvscope

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/cache/kv_cache.h"
+#include "engine/records/records.h"
+
+namespace kvscope {
+
+PageMap pageMapOf(const KvCache& cache);
+
+}  // namespace kvscope

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <variant>
+
+#include "engine/records/compare_request.h"
+#include "engine/records/run_results.h"
+
+// All that a worker can be asked, one request a process. It answers with Progress, the records named below and a
+// RunEnd. Those of a request that follows up a run are added to that run, but for the RunEnd, which is the request's
+// own.
+namespace kvscope {
+
+constexpr int defaultReplyTokens = 48;
+constexpr int mostReplyTokens = 4096;
+
+// The run that a request follows up. Such a request never downloads a model.
+struct EarlierRun {
+    CompareRequest request;
+    std::vector<LayerInfo> layers;
+};
+
+// Gives a HeadTensor for K and for V of every lane: the stretch that holds the position.
+struct TensorRequest {
+    EarlierRun run;
+    int layer = 0;
+    int head = 0;
+    int window = 0;
+    int position = 0;
+    std::vector<int32_t> tokens;
+    std::vector<float> keyPeaks;  // by channel, if the run has seen the whole window; they tell another model apart
+};
+
+// Gives PromptReplies.
+struct PromptRequest {
+    EarlierRun run;
+    std::string prompt;
+    int maxTokens = defaultReplyTokens;
+};
+
+// Gives a DecodeSweep, and needs no model. A list that is empty is chosen to suit the device.
+struct SweepRequest {
+    EarlierRun run;
+    std::vector<int> contexts{};
+    std::vector<int> batches{};
+};
+
+// Gives a DeviceList.
+struct DevicesRequest {};
+
+// Gives a RunEstimate, or refuses as the comparison would. It may download the config and the tokenizer, never weights.
+struct EstimateRequest {
+    CompareRequest request;
+};
+
+using WorkerRequest =
+    std::variant<CompareRequest, TensorRequest, PromptRequest, SweepRequest, DevicesRequest, EstimateRequest>;
+
+// The run must have started.
+EarlierRun earlierRun(const RunResults& run);
+// Throws InputError if the run lacks that window's tokens.
+TensorRequest tensorRequest(const RunResults& run, int layer, int head, int window, int position);
+
+// One line of JSON, without the line's end.
+std::string encodeWorkerRequest(const WorkerRequest& request);
+// Throws InputError.
+WorkerRequest decodeWorkerRequest(std::string_view line);
+
+}  // namespace kvscope
