@@ -14,17 +14,9 @@ constexpr int firstFormat = 1;
 // A nearly lossless format would otherwise squeeze all others into one colour.
 constexpr double widestColourRatio = 1000;
 
-double valueAt(const RunSnapshot& run, const HeadMetric& metric, const Place& place) {
-    const HeadStats* head = run.head(place.lane, place.layer, place.head);
-    const LaneInfo& lane = run.start.lanes[place.lane];
-    // Its error of nearly zero would set the colours' range, and pass for the format's.
-    const bool idle = run.lanes[place.lane].quantizedNothing() || lane.skips(place.layer);
-    return head != nullptr && !idle ? metric.of(*head, lane.sidesIn(place.layer)) : NAN;
-}
-
 QString cellText(const RunSnapshot& run, const HeadMetric& metric, const Place& place) {
     return run.start.lanes[place.lane].skips(place.layer) ? "layer not quantized"
-                                                          : valueText(metric, valueAt(run, metric, place));
+                                                          : valueText(metric, run.valueAt(metric, place));
 }
 
 double valueOfLane(const RunSnapshot& run, const HeadMetric& metric, int lane) {
@@ -56,46 +48,28 @@ PlotAxis colourAxis(const RunSnapshot& run, const HeadMetric& metric, const std:
                     logarithmic && !range.empty() ? Spacing::Logarithmic : Spacing::Linear);
 }
 
-Place placeAt(const Scene& scene, QPointF point) {
+Place placeOfCell(const Scene& scene, QPointF point) {
     const RunSnapshot& run = *scene.run;
     const int row = itemAt(point.y(), run.laneCount() - firstFormat);
     const double shareOfRow = (point.y() - row + rowReach) / (2 * rowReach);
-    return {row + firstFormat, itemAt(point.x(), run.layerCount()),
-            itemAt(shareOfRow * run.mostHeads - 0.5, run.mostHeads), scene.place.side};
+    return scene.placeAt(row + firstFormat, itemAt(point.x(), run.layerCount()),
+                         itemAt(shareOfRow * run.mostHeads - 0.5, run.mostHeads));
 }
 
-double meanOf(const Fold& fold) {
-    return fold.count > 0 ? static_cast<double>(fold.sum) / fold.count : NAN;
+Figure noErrors(const Scene& scene, const QString& title) {
+    if (!scene.run->results.partial()) return blankFigure(title, "This metric applies to none of the run's formats.");
+    return scene.notMeasured(title, "Errors come layer by layer as the first window ends.");
 }
 
-// A mean of zero has no place on a log axis, and leaves a gap.
-Curve klCurve(const Scene& scene, int lane) {
-    const KlProfile& profile = scene.run->klProfiles[lane];
-    const bool selected = lane == scene.place.lane;
-    Curve curve(lanePen(lane, selected));
-    for (int bin = 0; bin < std::ssize(profile.bins); ++bin) {
-        const Fold& fold = profile.bins[bin];
-        if (fold.count == 0) continue;
-        curve.add((bin + 0.5) * profile.positionsPerBin - 0.5, fold.sum > 0 ? meanOf(fold) : NAN);
-        if (selected) curve.highest << (fold.sum > 0 ? fold.highest : NAN);
+// The reference has no error to subtract.
+std::optional<LaneOfRun> subtrahend(const Scene& scene) {
+    const int selected = scene.place.lane;
+    const auto counterpart = scene.counterpart(selected);
+    if (counterpart ? counterpart->lane >= firstFormat : scene.baseline.run != nullptr) return counterpart;
+    for (const LaneSummary& other : inRankOrder(scene.run->lanes)) {
+        if (other.lane >= firstFormat && other.lane != selected) return LaneOfRun{scene.run.get(), other.lane};
     }
-    if (selected) curve.lowest = curve.y;
-    return curve;
-}
-
-QString describeKl(const Scene& scene, double position) {
-    const KlProfile& shape = scene.run->klProfiles.front();
-    const int bin = itemAt((position + 0.5) / shape.positionsPerBin - 0.5, static_cast<int>(shape.bins.size()));
-    QString text = QString("KL at positions %1 to %2, in nats")
-                       .arg(bin * shape.positionsPerBin)
-                       .arg((bin + 1) * shape.positionsPerBin - 1);
-    for (int lane = firstFormat; lane < scene.run->laneCount(); ++lane) {
-        const Fold& fold = scene.run->klProfiles[lane].bins[bin];
-        if (fold.count == 0 || !scene.run->lanes[lane].verdict()) continue;
-        text += '\n' + scene.laneName(lane) + ": mean " + valueText(metrics::klMean, meanOf(fold)) + ", largest " +
-                valueText(metrics::klMean, fold.highest);
-    }
-    return text;
+    return std::nullopt;
 }
 
 }  // namespace
@@ -104,6 +78,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     const RunSnapshot& run = *scene.run;
     const QString title = toQString(metric.label) + " by layer and KV head";
     Figure figure = scene.figureOfLanes(title, firstFormat);
+    figure.about = toQString(metric.description) + " Beside a row: its heads pooled. A skipped layer is blank.";
     Panel& panel = figure.panels.emplace_back();
     panel.x = scene.layerAxis();
     bool measured = false;
@@ -111,10 +86,10 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     for (int lane = firstFormat; lane < run.laneCount(); ++lane) {
         const int row = lane - firstFormat;
         HeatMap heat(panel.x.range, {row - rowReach, row + rowReach}, run.layerCount(), run.mostHeads);
-        heat.lowIsExtreme = metric.higherIsBetter;
+        heat.extreme = metric.higherIsBetter ? Extreme::Lowest : Extreme::Highest;
         for (int layer = 0; layer < heat.columns; ++layer) {
             for (int head = 0; head < heat.rows; ++head) {
-                heat.at(layer, head) = cellOf(metric, valueAt(run, metric, {lane, layer, head}));
+                heat.at(layer, head) = cellOf(metric, run.valueAt(metric, {lane, layer, head}));
                 measured |= !std::isnan(heat.at(layer, head));
                 alarming |= std::isinf(heat.at(layer, head));
             }
@@ -122,10 +97,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
         panel.heatMaps.push_back(std::move(heat));
         panel.rowNotes << valueText(metric, valueOfLane(run, metric, lane));
     }
-    if (!measured && run.results.end && !run.results.partial()) {
-        return blankFigure(title, "This metric applies to none of the run's formats.");
-    }
-    if (!measured) return scene.notMeasured(title, "Errors come layer by layer as the first window ends.");
+    if (!measured) return noErrors(scene, title);
 
     if (alarming) figure.legend.push_back({"not finite", alarmColour()});
     figure.partsPerRow = run.mostHeads;
@@ -136,9 +108,9 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
         panel.outline =
             QRectF(place.layer - 0.5, place.lane - firstFormat - rowReach + place.head * headHeight, 1, headHeight);
     }
-    panel.pick = [scene](QPointF point) { scene.selection->select(placeAt(scene, point)); };
+    panel.pick = [scene](QPointF point) { scene.selection->select(placeOfCell(scene, point)); };
     panel.describe = [scene, metric](QPointF point) {
-        Place place = placeAt(scene, point);
+        Place place = placeOfCell(scene, point);
         QString text = toQString(metric.label) + " of " + headText(place.layer, place.head);
         const int hovered = place.lane;
         for (place.lane = firstFormat; place.lane < scene.run->laneCount(); ++place.lane) {
@@ -150,33 +122,90 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     return figure;
 }
 
-Figure klFigure(const Scene& scene) {
+Figure differenceFigure(const Scene& scene, const HeadMetric& metric) {
     const RunSnapshot& run = *scene.run;
-    const QString title = "KL from " + scene.laneName(0) + " by position";
-    if (run.results.scores.empty()) return scene.notMeasured(title, "The second half of each window is scored.");
+    const int lane = scene.place.lane;
+    const std::optional<LaneOfRun> other = subtrahend(scene);
+    const auto refuse = [](const QString& why) { return blankFigure("Difference between two formats", why); };
+    if (lane < firstFormat) return refuse("The reference has no error of its own. Select a format.");
+    if (!other && scene.baseline.run) return refuse(scene.baseline.name + " has no " + scene.laneName(lane) + '.');
+    if (!other) return refuse("This run has one format. Choose a saved run as the baseline to set it against.");
+    if (other->run != &run && !scene.selection->comparability().sameShape) {
+        return refuse("The baseline's model has other layers or heads.");
+    }
 
-    Figure figure = blankFigure(title, {});
+    const QString otherName = scene.baseline.nameOf(*other);
+    Figure figure = blankFigure(scene.laneName(lane) + " minus " + otherName, {});
+    figure.about =
+        "The selected format minus the baseline or, while that is the reference, minus the best other format.";
     Panel& panel = figure.panels.emplace_back();
+    panel.x = scene.layerAxis();
+    figure.y = {"KV head", rangeOfItems(run.mostHeads), Spacing::Whole};
+    figure.yPointsDown = true;
+    const auto pairAt = [scene, metric, other = *other](int layer, int head) {
+        return std::pair(scene.run->valueAt(metric, {scene.place.lane, layer, head}),
+                         other.run->valueAt(metric, {other.lane, layer, head}));
+    };
+    HeatMap& heat = panel.heatMaps.emplace_back(panel.x.range, figure.y.range, run.layerCount(), run.mostHeads);
+    heat.extreme = Extreme::FarthestFromZero;
+    const bool isShare = metric.notation == Notation::Percent;
+    Range sizes;
+    for (int layer = 0; layer < heat.columns; ++layer) {
+        for (int head = 0; head < heat.rows; ++head) {
+            const auto [own, theirs] = pairAt(layer, head);
+            heat.at(layer, head) = (isShare ? 100 : 1) * (own - theirs);
+            sizes.include(std::abs(heat.at(layer, head)));
+        }
+    }
+    if (sizes.empty()) return noErrors(scene, figure.title);
+
+    figure.diverges = true;
+    figure.colours = signedAxis("Δ " + toQString(metric.label) + (isShare ? " (% points)" : " (dB)"), sizes.high);
+    panel.outline = QRectF(scene.place.layer - 0.5, scene.place.head - 0.5, 1, 1);
+    const auto placeOf = [scene](QPointF point) {
+        return scene.placeAt(scene.place.lane, itemAt(point.x(), scene.run->layerCount()),
+                             itemAt(point.y(), scene.run->mostHeads));
+    };
+    panel.pick = [selection = scene.selection, placeOf](QPointF point) { selection->select(placeOf(point)); };
+    panel.describe = [=, name = scene.laneName(lane)](QPointF point) {
+        const Place place = placeOf(point);
+        const auto [own, theirs] = pairAt(place.layer, place.head);
+        return QString(toQString(metric.label) + " of " + headText(place.layer, place.head) + '\n' + name + ": " +
+                       valueText(metric, own) + '\n' + otherName + ": " + valueText(metric, theirs) +
+                       "\nDifference: " + signedText(metric, own - theirs));
+    };
+    return figure;
+}
+
+Figure layerErrorFigure(const Scene& scene, const HeadMetric& metric) {
+    const RunSnapshot& run = *scene.run;
+    Figure figure = blankFigure(toQString(metric.label) + " along the layers", {});
+    figure.about = toQString(metric.description) + " Each layer's heads are pooled.";
+    Panel& panel = figure.panels.emplace_back();
+    const double unit = metric.notation == Notation::Percent ? 100 : 1;
     Range range;
     for (int lane = firstFormat; lane < run.laneCount(); ++lane) {
-        if (run.failed(lane) || run.lanes[lane].quantizedNothing()) continue;
-        const Curve& curve = panel.curves.emplace_back(klCurve(scene, lane));
-        for (const double kl : curve.y + curve.highest) range.include(kl);
-        figure.legend.push_back(scene.laneLineKey(lane));
+        if (run.lanes[lane].quantizedNothing()) continue;
+        const LaneInfo& info = run.start.lanes[lane];
+        Curve& curve = scene.addCurve(figure, lane);
+        for (const LayerStats& layer : run.results.stats[lane]) {
+            HeadStats pooled;
+            for (const HeadStats& head : layer.heads) addCounts(pooled, head);
+            const double value = info.skips(layer.layer) ? NAN : unit * metric.of(pooled, info.sidesIn(layer.layer));
+            curve.add(layer.layer, std::isfinite(value) ? value : NAN);
+            curve.dots |= !layer.heads.empty() && !std::isfinite(value);
+            range.include(value);
+        }
     }
-    if (range.empty()) return blankFigure(title, "No format that quantized has a KL that is finite and above zero.");
+    if (range.empty()) return noErrors(scene, figure.title);
 
-    const int firstScored = run.results.scores.front().firstPosition;
-    panel.x = {"Position in the window (tokens)", {firstScored - 0.5, run.start.ctx - 0.5}, Spacing::Whole};
-    if (const double floor = run.results.noiseFloor.value_or(NoiseFloor{}).kl; floor > 0) {
-        Curve& line = panel.curves.emplace_back(QPen(laneColour(0), 1, Qt::DashLine));
-        line.add(panel.x.range.low, floor);
-        line.add(panel.x.range.high, floor);
-        range.include(floor);
-        figure.legend.push_back({"noise floor", Qt::NoBrush, line.pen});
-    }
-    figure.y = axisOver(labelWithUnit(metrics::klMean), range, Spacing::Logarithmic);
-    panel.describe = [scene](QPointF point) { return describeKl(scene, point.x()); };
+    const bool logarithmic = !metric.higherIsBetter && range.low > 0;
+    if (!logarithmic) range = {range.low - 0.03 * range.length(), range.high + 0.03 * range.length()};
+    figure.y = axisOver(labelWithUnit(metric), range, logarithmic ? Spacing::Logarithmic : Spacing::Linear);
+    scene.alongLayers(panel);
+    describeCurves(
+        panel, [](double layer) { return "Layer " + numberText(layer); },
+        [metric, unit](double y) { return valueText(metric, y / unit); });
     return figure;
 }
 

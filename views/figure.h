@@ -20,6 +20,8 @@ struct Range {
     double high = -INFINITY;
 
     bool empty() const { return low > high; }
+    double length() const { return high - low; }
+    bool operator==(const Range&) const = default;
 
     // Passes over what is not finite.
     void include(double value) {
@@ -55,7 +57,7 @@ struct PlotAxis {
 constexpr double rowReach = 0.45;
 
 struct Curve {
-    explicit Curve(QPen linePen) : pen(std::move(linePen)) {}
+    Curve(QString curveName, QPen linePen) : name(std::move(curveName)), pen(std::move(linePen)) {}
 
     void add(double atX, double atY) {
         x << atX;
@@ -67,6 +69,7 @@ struct Curve {
         return std::ranges::min_element(x, {}, [toX](double each) { return std::abs(each - toX); }) - x.begin();
     }
 
+    QString name;
     QPen pen;
     QList<double> x;
     QList<double> y;  // NaN leaves a gap
@@ -75,6 +78,17 @@ struct Curve {
     // A shaded band around the line, if not empty.
     QList<double> lowest;
     QList<double> highest;
+    QColor shade;  // of the band; by default a tint of the line
+};
+
+// A point with its name beside it, and with a whisker if the interval is not empty.
+struct Spot {
+    QString name;
+    QPointF at;
+    QColor colour;
+    Range interval{};
+    bool selected = false;
+    bool hollow = false;
 };
 
 struct Bar {
@@ -82,6 +96,7 @@ struct Bar {
     Range span;
     QBrush fill;
     QPen outline = Qt::NoPen;
+    QString part{};  // where a row has several bars
 };
 
 // A mark across a row's bar, which the bar is measured against.
@@ -89,6 +104,9 @@ struct Limit {
     int row = 0;
     double x = 0;
 };
+
+// Which of several cells stands for them all in one pixel.
+enum class Extreme : uint8_t { Highest, Lowest, FarthestFromZero };
 
 struct HeatMap {
     HeatMap(Range xEdges, Range yEdges, int columnCount, int rowCount)
@@ -98,7 +116,7 @@ struct HeatMap {
     Range y;
     int columns;
     int rows;
-    bool lowIsExtreme = false;
+    Extreme extreme = Extreme::Highest;
     std::vector<double> cells;  // [row][column]; NaN stays blank, and infinity takes the alarm colour
 
     double& at(int column, int row) { return cells[static_cast<size_t>(row) * columns + column]; }
@@ -110,6 +128,7 @@ struct Panel {
     QString subheading;
     PlotAxis x;
     std::vector<Curve> curves;
+    std::vector<Spot> spots;
     std::vector<Bar> bars;
     std::vector<Limit> limits;
     std::vector<HeatMap> heatMaps;
@@ -125,14 +144,21 @@ struct Panel {
 // Panels side by side on one y axis and one colour range.
 struct Figure {
     QString title;
+    QString about;    // explains what is plotted, on hovering over the title
     QString message;  // shown in place of the panels if there are none
     PlotAxis y;
+    bool yPointsDown = false;
     std::vector<Key> rows;  // if not empty, they take the place of y's range, from the top
     int partsPerRow = 0;    // numbered on the axis where there is room
     std::vector<Panel> panels;
     bool wraps = false;  // the panels share their x axis too, and fill a grid
     std::optional<PlotAxis> colours;
+    bool diverges = false;      // the colours are signed, and centred on zero
+    std::vector<QColor> kinds;  // in place of `colours`: a cell holds an index of these
     std::vector<Key> legend;
+    std::vector<Key> laneLegend;    // a view names the formats once for all its figures; a saved one needs its own
+    std::optional<Range> wholeX;    // of a figure that zooms
+    std::function<QString()> data;  // as tab-separated text, where the marks alone would not tell it
 };
 
 inline Figure blankFigure(const QString& title, const QString& message) {

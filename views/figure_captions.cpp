@@ -15,6 +15,7 @@ public:
 
     void text(const QRect& place, const QString& text, Qt::Alignment alignment, double strength = 1,
               Qt::TextElideMode elision = Qt::ElideRight) {
+        if (text.isEmpty() || place.isEmpty()) return;
         m_painter.setPen(inkColour(m_palette, strength));
         m_painter.drawText(place, static_cast<int>(alignment | Qt::AlignVCenter) | Qt::TextSingleLine,
                            m_painter.fontMetrics().elidedText(text, elision, place.width()));
@@ -71,6 +72,10 @@ private:
 
 }  // namespace
 
+void paintKey(QPainter& painter, const QRect& place, const Key& key, const QFont& font, const QPalette& palette) {
+    CaptionPainter(painter, font, palette).key(place, key);
+}
+
 void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& frame, const QFont& font,
                    const QPalette& palette) {
     CaptionPainter paint(painter, font, palette);
@@ -101,6 +106,10 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
         paint.text(firstLine.translated(0, line), panel.subheading, Qt::AlignLeft, mutedInk);
         for (int row = 0; row < panel.rowNotes.size(); ++row) {
             paint.text(besideRow(placed.rowNotes, row), panel.rowNotes[row], Qt::AlignLeft);
+        }
+        for (size_t spot = 0; spot < placed.spotNames.size(); ++spot) {
+            paint.text(placed.spotNames[spot], panel.spots[spot].name, Qt::AlignLeft,
+                       panel.spots[spot].hollow ? mutedInk : 1, Qt::ElideMiddle);
         }
         for (const auto& [row, message] : panel.rowMessages.asKeyValueRange()) {
             paint.text(besideRow(placed.plot, row), message, Qt::AlignLeft, mutedInk);

@@ -36,20 +36,6 @@ QRect takeRight(QRect& area, int width) {
     return {area.right() + 1, area.top(), width, area.height()};
 }
 
-// Flows the keys into lines, and leaves out those that lie below the room.
-std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const QFontMetrics& metrics) {
-    std::vector<QRect> places;
-    QPoint next;
-    for (const Key& key : keys) {
-        const int width = std::min(widestKey, keySampleWidth(metrics) + widest({key.name}, metrics));
-        if (next.x() + width > room.width()) next = {0, next.y() + metrics.height()};
-        if (next.y() > room.height()) break;
-        places.emplace_back(next, QSize(width, metrics.height()));
-        next.rx() += width + metrics.height();
-    }
-    return places;
-}
-
 // At the bottom of the area, in a third of its height. Long names are cut short before any key is left out.
 std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const QFontMetrics& metrics) {
     constexpr int mostColumns = 4;
@@ -81,7 +67,7 @@ Ticks partTicks(const Figure& figure, int plotHeight, int line) {
     Ticks ticks;
     const int rows = static_cast<int>(figure.rows.size());
     const double partSize = 2 * rowReach / std::max(figure.partsPerRow, 1);
-    if (partSize * plotHeight / rows < 0.8 * line) return ticks;
+    if (figure.partsPerRow == 0 || partSize * plotHeight / rows < 0.8 * line) return ticks;
     for (int row = 0; row < rows; ++row) {
         for (int part = 0; part < figure.partsPerRow; ++part) {
             ticks[row - rowReach + (part + 0.5) * partSize] = QString::number(part);
@@ -138,13 +124,27 @@ int keySampleWidth(const QFontMetrics& metrics) {
     return metrics.height() + 4;
 }
 
+std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const QFontMetrics& metrics) {
+    std::vector<QRect> places;
+    QPoint next;
+    for (const Key& key : keys) {
+        const int width = std::min(widestKey, keySampleWidth(metrics) + widest({key.name}, metrics));
+        if (next.x() + width > room.width()) next = {0, next.y() + metrics.height()};
+        if (next.y() > room.height()) break;
+        places.emplace_back(next, QSize(width, metrics.height()));
+        next.rx() += width + metrics.height();
+    }
+    return places;
+}
+
 QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics) {
-    constexpr int captionLines = 7;
-    constexpr int panelLines = 8;
-    constexpr int usualColumns = 3;
+    constexpr int panelLines = 5;
+    constexpr int usualColumns = 5;
+    const int line = metrics.height();
+    const int captionLines = 5 + static_cast<int>(!figure.legend.empty());
     const int panelRows = figure.wraps ? (static_cast<int>(figure.panels.size()) + usualColumns - 1) / usualColumns : 0;
-    const int lines = std::max({6, static_cast<int>(figure.rows.size()), panelRows * panelLines});
-    return QSize(figure.rows.empty() && !figure.wraps ? 18 : 25, captionLines + lines) * metrics.height();
+    const int lines = std::max({5, static_cast<int>(figure.rows.size()), panelRows * panelLines});
+    return {(figure.rows.empty() && !figure.wraps ? 16 : 22) * line, (captionLines + lines) * line};
 }
 
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
@@ -152,7 +152,8 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
     const int line = metrics.height();
     QRect area = QRect(QPoint(), size).adjusted(8, 6, -8, -4);
     FigureFrame frame;
-    frame.title = takeTop(area, line + 6);
+    // The corner is the menu button's.
+    frame.title = takeTop(area, line + 6).adjusted(0, 0, -line, 0);
     frame.body = area;
     if (figure.panels.empty()) return frame;
 
@@ -192,6 +193,7 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
         if (!figure.wraps) frame.xLabels.emplace_back(placed.plot.left(), xLabels.top(), labelWidth, line);
         placed.rowNotes = takeRight(placed.plot, notesWidth(panel));
         placed.xTicks = xTicksOf(panel.x, plotWidth, count == 1 ? line + 6 : line / 2 - 1, metrics);
+        placed.spotNames = placeSpotNames(panel, frame.y, placed.plot, metrics);
     }
     if (figure.wraps) frame.xLabels.emplace_back(area.left(), xLabels.top(), area.width() - line, line);
     return frame;

@@ -16,6 +16,7 @@ struct PanelFrame {
     QRect plot;
     QRect rowNotes;
     Ticks xTicks;
+    std::vector<QRect> spotNames;  // empty where a name finds no room
     bool labelsX = true;
     bool labelsY = true;
 };
@@ -43,6 +44,15 @@ constexpr int tickPadding = 3;
 
 // Of the sample that stands before a key's name, with its gap.
 int keySampleWidth(const QFontMetrics& metrics);
+
+// Beside each of the panel's spots, clear of all other names and spots.
+std::vector<QRect> placeSpotNames(const Panel& panel, const PlotAxis& y, const QRect& plot,
+                                  const QFontMetrics& metrics);
+QPointF pixelOf(QPointF point, const PlotAxis& x, const PlotAxis& y, const QRect& plot);
+
+// Flows the keys into lines, and leaves out those that lie below the room.
+std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const QFontMetrics& metrics);
+void paintKey(QPainter& painter, const QRect& place, const Key& key, const QFont& font, const QPalette& palette);
 
 // With less, labels would have to be left out.
 QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics);

@@ -2,23 +2,32 @@
 
 #include <qcustomplot.h>
 
+#include <ranges>
+
 #include "views/folding.h"
 #include "views/style.h"
 
 namespace kvscope {
 namespace {
 
-QCPColorGradient gradientOf(std::initializer_list<QRgb> stops) {
+QCPColorGradient gradientOf(const std::vector<QColor>& stops) {
     QCPColorGradient gradient;
     gradient.clearColorStops();
-    double index = 0;
-    for (const QRgb stop : stops) gradient.setColorStopAt(index++ / static_cast<double>(stops.size() - 1), stop);
+    const double last = std::max(static_cast<double>(stops.size()) - 1, 1.0);
+    for (const auto [index, stop] : std::views::enumerate(stops)) {
+        gradient.setColorStopAt(static_cast<double>(index) / last, stop);
+    }
     gradient.setNanHandling(QCPColorGradient::nhTransparent);
     return gradient;
 }
 
-QCPColorGradient viridis() {
-    return gradientOf({0x440154, 0x472d7b, 0x3b528b, 0x2c728e, 0x21918c, 0x28ae80, 0x5ec962, 0xaddc30, 0xfde725});
+QCPColorGradient gradientOf(const Figure& figure, const QPalette& palette) {
+    if (figure.kinds.empty()) return gradientOf(figure.diverges ? differenceColours(palette) : magnitudeColours());
+    return gradientOf(figure.kinds);
+}
+
+PlotAxis colourAxisOf(const Figure& figure) {
+    return figure.colours.value_or(PlotAxis{{}, {0, std::max(static_cast<double>(figure.kinds.size()) - 1, 1.0)}});
 }
 
 QCPAxis::ScaleType scaleTypeOf(const PlotAxis& axis) {
@@ -66,15 +75,32 @@ void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve) {
         return graph;
     };
     if (!curve.lowest.isEmpty()) {
-        QColor shade = curve.pen.color();
-        shade.setAlpha(45);
+        QColor tint = curve.pen.color();
+        tint.setAlpha(45);
         QCPGraph* top = addGraph(curve.highest, Qt::NoPen);
-        top->setBrush(shade);
+        top->setBrush(curve.shade.isValid() ? curve.shade : tint);
         top->setAntialiasedFill(false);
         top->setChannelFillGraph(addGraph(curve.lowest, Qt::NoPen));
     }
+    if (curve.pen.style() == Qt::NoPen) return;
     QCPGraph* line = addGraph(curve.y, curve.pen);
     if (curve.dots || curve.x.size() == 1) line->setScatterStyle({QCPScatterStyle::ssDisc, 5});
+}
+
+void addSpot(QCPAxis* x, QCPAxis* y, const Spot& spot) {
+    const QPalette palette = x->parentPlot()->palette();
+    QCPGraph* graph = x->parentPlot()->addGraph(x, y);
+    graph->addData(spot.at.x(), spot.at.y());
+    graph->setLineStyle(QCPGraph::lsNone);
+    graph->setLayer("axes");
+    graph->setScatterStyle({QCPScatterStyle::ssCircle, QPen(spot.selected ? inkColour(palette, 1) : spot.colour, 1.5),
+                            spot.hollow ? palette.base() : QBrush(spot.colour), spot.selected ? 11.0 : 8.0});
+    if (spot.interval.empty()) return;
+    auto* whisker = new QCPErrorBars(x, y);
+    whisker->setDataPlottable(graph);
+    whisker->addData(spot.at.y() - std::max(spot.interval.low, y->range().lower), spot.interval.high - spot.at.y());
+    whisker->setSymbolGap(0);
+    whisker->setPen(QPen(spot.colour));
 }
 
 void addBar(QCPAxis* x, QCPAxis* y, const Bar& bar, double thickness) {
@@ -98,7 +124,7 @@ QCPRange centresOf(Range edges, int cells, const QCPAxis& axis) {
 }
 
 void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& colours,
-                  const QCPColorGradient& gradient, const std::function<double(double)>& shown) {
+                  const QCPColorGradient& gradient, const auto& shown) {
     // A map of one row or column would have no extent, so that one is doubled.
     const int columns = std::max(heat.columns, 2);
     const int rows = std::max(heat.rows, 2);
@@ -107,7 +133,8 @@ void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& c
     map->data()->setRange(centresOf(heat.x, columns, *x), centresOf(heat.y, rows, *y));
     for (int row = 0; row < rows; ++row) {
         for (int column = 0; column < columns; ++column) {
-            map->data()->setCell(column, row, shown(heat.at(column % heat.columns, row % heat.rows)));
+            map->data()->setCell(column, row,
+                                 shown(heat.at(std::min(column, heat.columns - 1), std::min(row, heat.rows - 1))));
         }
     }
     map->setInterpolate(false);
@@ -117,11 +144,12 @@ void addColourMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& c
     map->setDataRange({colours.range.low, colours.range.high});
 }
 
-void addHeatMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& colours) {
-    addColourMap(x, y, heat, colours, viridis(),
+void addHeatMap(QCPAxis* x, QCPAxis* y, const HeatMap& heat, const PlotAxis& colours,
+                const QCPColorGradient& gradient) {
+    addColourMap(x, y, heat, colours, gradient,
                  [&](double cell) { return std::clamp(cell, colours.range.low, colours.range.high); });
     if (std::ranges::none_of(heat.cells, [](double cell) { return std::isinf(cell); })) return;
-    addColourMap(x, y, heat, colours, gradientOf({alarmColour().rgb(), alarmColour().rgb()}),
+    addColourMap(x, y, heat, colours, gradientOf({alarmColour(), alarmColour()}),
                  [&](double cell) { return std::isinf(cell) ? colours.range.high : NAN; });
 }
 
@@ -162,7 +190,7 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
     QCPAxis* y = rect->addAxis(QCPAxis::atLeft);
     setUpAxis(*x, panel.x, placed.xTicks, placed.labelsX);
     setUpAxis(*y, frame.y, frame.yTicks, placed.labelsY);
-    y->setRangeReversed(!figure.rows.empty());
+    y->setRangeReversed(figure.yPointsDown || !figure.rows.empty());
     for (QCPAxis* axis : {x, y}) {
         axis->setLayer("axes");
         axis->grid()->setLayer("grid");
@@ -178,21 +206,25 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
                    QPen(inkColour(plot.palette(), 1), limitWidth, Qt::SolidLine, Qt::FlatCap));
     }
     const QSizeF pixels = QSizeF(placed.plot.size()) * plot.devicePixelRatioF();
+    const QCPColorGradient gradient = gradientOf(figure, plot.palette());
     for (const HeatMap& heat : panel.heatMaps) {
         const double height = pixels.height() * (shareAlong(frame.y, heat.y.high) - shareAlong(frame.y, heat.y.low));
-        addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), figure.colours.value_or(PlotAxis{}));
+        addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), colourAxisOf(figure), gradient);
     }
     for (const Curve& curve : panel.curves) addCurve(x, y, curve);
+    for (const Spot& spot : panel.spots) addSpot(x, y, spot);
     if (panel.outline) addOutline(x, y, *panel.outline);
-    if (panel.marker)
+    if (panel.marker && x->range().contains(*panel.marker)) {
         addUpright(x, y, *panel.marker, frame.y.range, QPen(inkColour(plot.palette(), 0.7), 1, Qt::DotLine));
+    }
 }
 
-void addColourBar(QCustomPlot& plot, const PlotAxis& colours, const FigureFrame& frame) {
+void addColourBar(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame) {
+    const PlotAxis colours = colourAxisOf(figure);
     auto* bar = new QCPColorScale(&plot);
     place(plot, bar, frame.colourBar);
     bar->setBarWidth(colourBarWidth);
-    bar->setGradient(viridis());
+    bar->setGradient(gradientOf(figure, plot.palette()));
     bar->setDataScaleType(scaleTypeOf(colours));
     bar->setDataRange({colours.range.low, colours.range.high});
     for (QCPAxis* side : bar->axis()->axisRect()->axes()) side->setBasePen(Qt::NoPen);
@@ -200,7 +232,34 @@ void addColourBar(QCustomPlot& plot, const PlotAxis& colours, const FigureFrame&
     bar->axis()->setPadding(0);
 }
 
+class Captions : public QCPLayerable {
+public:
+    Captions(QCustomPlot* plot, const Figure& figure, const FigureFrame& frame)
+        : QCPLayerable(plot, "legend"), m_figure(figure), m_frame(frame) {}
+
+protected:
+    void applyDefaultAntialiasingHint(QCPPainter* painter) const override { painter->setAntialiasing(false); }
+
+    void draw(QCPPainter* painter) override {
+        paintCaptions(*painter, m_figure, m_frame, parentPlot()->font(), parentPlot()->palette());
+    }
+
+private:
+    const Figure& m_figure;
+    const FigureFrame& m_frame;
+};
+
 }  // namespace
+
+void preparePlot(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame) {
+    plot.setAutoAddPlottableToLegend(false);
+    // The axes are made anew for each figure, so cached labels would never be used twice.
+    plot.setPlottingHint(QCP::phCacheLabels, false);
+    plot.setPlottingHint(QCP::phFastPolylines);
+    // Its own buffer would double the pixels to clear and copy.
+    plot.layer("overlay")->setMode(QCPLayer::lmLogical);
+    new Captions(&plot, figure, frame);
+}
 
 void plotFigure(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame) {
     plot.clearItems();
@@ -210,7 +269,7 @@ void plotFigure(QCustomPlot& plot, const Figure& figure, const FigureFrame& fram
     plot.setBackground(plot.palette().base());
     plot.setBufferDevicePixelRatio(plot.devicePixelRatioF());
     for (size_t index = 0; index < figure.panels.size(); ++index) addPanel(plot, figure, frame, index);
-    if (figure.colours && !figure.panels.empty()) addColourBar(plot, *figure.colours, frame);
+    if (figure.colours && !figure.panels.empty()) addColourBar(plot, figure, frame);
 }
 
 }  // namespace kvscope

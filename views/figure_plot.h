@@ -6,6 +6,9 @@ class QCustomPlot;
 
 namespace kvscope {
 
+// Once for a plot, which from then on writes the captions of this figure and frame. Both must outlive it.
+void preparePlot(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame);
+
 // Replaces the plot's axes and marks with the figure's. Panel i becomes element i of the plot's one layout.
 void plotFigure(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame);
 

@@ -3,14 +3,16 @@
 namespace kvscope {
 
 HeatMap foldedTo(const HeatMap& heat, int mostColumns, int mostRows) {
+    if (heat.columns <= mostColumns && heat.rows <= mostRows) return heat;
     HeatMap folded(heat.x, heat.y, std::clamp(mostColumns, 1, heat.columns), std::clamp(mostRows, 1, heat.rows));
+    std::vector<int> targets(heat.columns);
+    for (int column = 0; column < heat.columns; ++column) {
+        targets[column] = foldedIndex(column, heat.columns, folded.columns);
+    }
     for (int row = 0; row < heat.rows; ++row) {
+        const int target = foldedIndex(row, heat.rows, folded.rows);
         for (int column = 0; column < heat.columns; ++column) {
-            const double cell = heat.at(column, row);
-            double& kept = folded.at(static_cast<int>(int64_t{column} * folded.columns / heat.columns),
-                                     row * folded.rows / heat.rows);
-            const bool keepsHighest = !heat.lowIsExtreme || std::isinf(cell) || std::isinf(kept);
-            kept = keepsHighest ? std::fmax(kept, cell) : std::fmin(kept, cell);
+            keepExtreme(folded.at(targets[column], target), heat.at(column, row), heat.extreme);
         }
     }
     return folded;

@@ -20,9 +20,11 @@ std::span<const KernelKind> kernelKinds();
 
 Figure kernelTimeFigure(const Scene& scene, const KernelKind& kind);
 Figure kernelRateFigure(const Scene& scene, const KernelKind& kind);
-Figure kernelWindowsFigure(const Scene& scene, const KernelKind& kind);
+// A row for each lane and one for the rest, with a block for each kernel.
+Figure timelineFigure(const Scene& scene);
+// A panel for each batch: decoding speed against the baseline's, by context.
+Figure sweepFigure(const Scene& scene);
 
-// The device, the timer and whose kernels these are.
-QString kernelConditions(const RunSnapshot& run);
+constexpr auto kernelsCome = "Kernel times come as each window ends.";
 
 }  // namespace kvscope

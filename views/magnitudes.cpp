@@ -1,5 +1,8 @@
 #include "views/magnitudes.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace kvscope {
 
 void Magnitudes::add(const Histogram* histogram) {
@@ -9,6 +12,11 @@ void Magnitudes::add(const Histogram* histogram) {
         m_counts[bin++] += static_cast<double>(count);
         m_total += static_cast<double>(count);
     }
+}
+
+void Magnitudes::add(float value) {
+    ++m_counts[magnitudeBin(value)];
+    ++m_total;
 }
 
 int Magnitudes::quantileBin(double share) const {
@@ -29,18 +37,15 @@ int binOfMagnitude(double magnitude) {
     return magnitudeBin(static_cast<float>(magnitude));
 }
 
-bool hasScales(const RunSnapshot& run, int lane, Side side) {
-    return run.start.lanes[lane].sides[side].scaled;
+void BinSpan::include(BinSpan other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
 }
 
-const Histogram* scalesOrValues(const RunSnapshot& run, int lane, int layer, int head, Side side) {
-    if (run.lanes[lane].quantizedNothing()) return nullptr;
-    if (hasScales(run, lane, side)) {
-        const HeadStats* stats = run.head(lane, layer, head);
-        return stats != nullptr ? &stats->sides[side].scales : nullptr;
-    }
-    const ValueStats* values = run.values(layer, head, side);
-    return values != nullptr ? &values->magnitudes : nullptr;
+BinSpan spanOf(const Magnitudes& magnitudes, bool areScales) {
+    constexpr double tailShare = 0.01;
+    if (magnitudes.onlyZeros()) return {};
+    return {magnitudes.quantileBin(areScales ? 0 : tailShare), magnitudes.quantileBin(1)};
 }
 
 }  // namespace kvscope

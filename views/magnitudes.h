@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include "views/figure.h"
-#include "views/run_snapshot.h"
+#include "engine/records/records.h"
 
 namespace kvscope {
 
@@ -12,8 +11,10 @@ class Magnitudes {
 public:
     // Passes over null.
     void add(const Histogram* histogram);
+    void add(float value);
 
     bool empty() const { return m_total == 0; }
+    double countIn(int bin) const { return m_counts[bin]; }
     double percentIn(int bin) const { return 100 * m_counts[bin] / m_total; }
 
     // The bin in which a share of the magnitudes is reached. Zeros, which have no place on a log axis, do not count.
@@ -29,10 +30,16 @@ private:
 double magnitudeOfBin(double bin);
 int binOfMagnitude(double magnitude);
 
-bool hasScales(const RunSnapshot& run, int lane, Side side);
+// Bins, both ends included.
+struct BinSpan {
+    int first = magnitudeBins;
+    int last = -1;
 
-// A head's scales or, for a plain cast, which has none, the values that it is given. Null if not measured,
-// or if the lane quantized nothing; empty in a layer without scales where other layers have them.
-const Histogram* scalesOrValues(const RunSnapshot& run, int lane, int layer, int head, Side side);
+    bool empty() const { return first > last; }
+    void include(BinSpan other);
+};
+
+// Values trail off towards zero without end, so their lowest 1% is left out. Scales are kept whole.
+BinSpan spanOf(const Magnitudes& magnitudes, bool areScales);
 
 }  // namespace kvscope

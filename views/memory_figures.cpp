@@ -3,28 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/records/format_limits.h"
 #include "engine/records/lane_wording.h"
-#include "engine/support/wording.h"
 #include "views/style.h"
 #include "views/ticks.h"
 
 namespace kvscope {
 namespace {
-
-constexpr auto poolsCome = "The pools are made once the model is loaded.";
-
-struct ByteUnit {
-    double bytes = 1;
-    QString name = "bytes";
-};
-
-ByteUnit unitFor(double largest) {
-    ByteUnit unit;
-    for (const char* name : {"KiB", "MiB", "GiB"}) {
-        if (largest >= 2048 * unit.bytes) unit = {1024 * unit.bytes, name};
-    }
-    return unit;
-}
 
 bool measured(const RunSnapshot& run) {
     return std::ranges::none_of(run.results.memory, &std::vector<MemoryUse>::empty);
@@ -38,10 +23,6 @@ double largestPool(const RunSnapshot& run) {
 
 double usedBytes(const MemoryUse& use) {
     return static_cast<double>(allocatedBytes(use) - use.freeBytes);
-}
-
-QString bytesText(double bytes) {
-    return toQString(formatBytes(bytes));
 }
 
 // The hue is the format's, so the parts differ in shade and pattern. In the order of memoryParts().
@@ -70,6 +51,9 @@ Figure poolFigure(const Scene& scene) {
 
     const auto tokens = static_cast<double>(run.results.memory.front().back().tokens);
     Figure figure = scene.figureOfLanes("Pool at " + numberText(tokens) + " tokens, and the bytes in use");
+    figure.about =
+        "What each format's pool allocated, by what fills it. A change from the baseline is that of the bytes held a "
+        "token.";
     const ByteUnit unit = unitFor(largestPool(run));
     Panel panel = scene.panelOfLanes([run = scene.run](int lane) { return describePool(*run, lane); });
     panel.x = axisOver("Pool (" + unit.name + ")", {0, 1.01 * largestPool(run) / unit.bytes}, Spacing::Linear);
@@ -79,11 +63,15 @@ Figure poolFigure(const Scene& scene) {
         double end = 0;
         for (size_t part = 0; part < parts.size(); ++part) {
             const double size = static_cast<double>(use.*parts[part].bytes) / unit.bytes;
-            if (size > 0)
-                panel.bars.push_back({lane, {end, end + size}, partFill(part, laneColour(lane)), laneColour(lane)});
+            const QColor colour = laneColour(lane);
+            if (size > 0) {
+                panel.bars.push_back(
+                    {lane, {end, end + size}, partFill(part, colour), colour, toQString(parts[part].label)});
+            }
             end += size;
         }
-        panel.rowNotes << bytesText(usedBytes(use));
+        panel.rowNotes << bytesText(usedBytes(use)) +
+                              scene.change(lane, [](const LaneOfRun& each) { return each.summary().heldPerToken; });
     }
     figure.panels.push_back(std::move(panel));
     for (size_t part = 0; part < parts.size(); ++part) {
@@ -94,30 +82,6 @@ Figure poolFigure(const Scene& scene) {
     return figure;
 }
 
-Figure bytesPerTokenFigure(const Scene& scene) {
-    const RunSnapshot& run = *scene.run;
-    const QString title = "Bytes held for each token, over all layers";
-    if (!measured(run) || std::isnan(run.lanes.front().heldPerToken)) return scene.notMeasured(title, poolsCome);
-
-    std::vector<double> bytes;
-    for (const LaneSummary& lane : run.lanes) bytes.push_back(lane.heldPerToken);
-    const ByteUnit unit = unitFor(std::ranges::max(bytes));
-    Figure figure = scene.figureOfLanes(title);
-    Panel& panel = figure.panels.emplace_back(
-        scene.barsOfLanes(metrics::heldPerToken, bytes, "Per token (" + unit.name + ")", unit.bytes));
-    for (const LaneSummary& lane : run.lanes) {
-        if (lane.compression > 1) {
-            panel.rowNotes[lane.lane] += " · " + valueText(metrics::compression, lane.compression) + " smaller";
-        }
-        if (!lane.memory || lane.memory->residualBytes == 0) continue;
-        panel.limits.push_back({lane.lane, lane.memory->bytesPerToken / unit.bytes});
-        panel.x.range.include(panel.limits.back().x);
-    }
-    if (!panel.limits.empty())
-        figure.legend.push_back({.name = "a quantized token alone", .fill = {}, .isLimit = true});
-    return figure;
-}
-
 Figure growthFigure(const Scene& scene) {
     const RunSnapshot& run = *scene.run;
     const QString title = "Pages in use as a window fills";
@@ -125,11 +89,12 @@ Figure growthFigure(const Scene& scene) {
 
     const ByteUnit unit = unitFor(largestPool(run));
     Figure figure = blankFigure(title, {});
+    figure.about = "The bytes of the pages in use. Formats of one size share a line.";
     Range range{0, 1.03 * largestPool(run) / unit.bytes};
     Panel& panel = figure.panels.emplace_back();
     panel.x = axisOver("Stored (tokens)", {0, 1.02 * run.start.ctx}, Spacing::Whole);
     for (int lane = 0; lane < run.laneCount(); ++lane) {
-        Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == scene.place.lane));
+        Curve& curve = scene.addCurve(figure, lane);
         curve.dots = true;
         // Every window fills the pool alike, so the first stands for all.
         for (const MemoryUse& use : run.results.memory[lane]) {
@@ -138,14 +103,46 @@ Figure growthFigure(const Scene& scene) {
             curve.add(tokens, usedBytes(use) / unit.bytes);
             range.include(1.03 * curve.y.back());
         }
-        figure.legend.push_back(scene.laneLineKey(lane));
     }
     figure.y = axisOver("In use (" + unit.name + ")", range, Spacing::Linear);
-    panel.describe = [scene, curves = panel.curves, unit](QPointF point) {
-        const qsizetype index = curves.front().nearest(point.x());
-        QString text = numberText(curves.front().x[index]) + " tokens";
-        for (int lane = 0; lane < scene.run->laneCount(); ++lane) {
-            text += '\n' + scene.laneName(lane) + ": " + bytesText(curves[lane].y.value(index) * unit.bytes);
+    describeCurves(
+        panel, [](double tokens) { return numberText(tokens) + " tokens"; },
+        [unit](double y) { return bytesText(y * unit.bytes); });
+    return figure;
+}
+
+Figure capacityFigure(const Scene& scene, double budgetBytes) {
+    const RunSnapshot& run = *scene.run;
+    const QString title = "Tokens that fit in " + bytesText(budgetBytes) + " (computed)";
+    if (!measured(run)) return scene.notMeasured(title, poolsCome);
+
+    Figure figure = blankFigure(title, {});
+    figure.about =
+        "The tokens of as many whole sequences as the budget holds, computed from each format's pages. A "
+        "curve ends where not even one sequence fits.";
+    Panel& panel = figure.panels.emplace_back();
+    Range contexts;
+    Range tokens;
+    for (int lane = 0; lane < run.laneCount(); ++lane) {
+        Curve& curve = scene.addCurve(figure, lane);
+        curve.dots = true;
+        for (const FitAtContext& fit : tokensThatFit(run.results, lane, budgetBytes)) {
+            if (fit.sequences == 0) break;
+            curve.add(fit.ctx, static_cast<double>(fit.tokens));
+            contexts.include(fit.ctx);
+            tokens.include(curve.y.back());
+        }
+    }
+    if (contexts.empty()) return blankFigure(title, "Not even one short sequence fits. Raise the budget.");
+
+    panel.x = axisOver("Context of each sequence (tokens)", contexts, Spacing::Logarithmic);
+    figure.y = axisOver("Fit (tokens)", {0, 1.05 * tokens.high}, Spacing::Whole);
+    panel.describe = [curves = panel.curves, contexts](QPointF point) {
+        const double ctx = std::clamp(std::exp2(std::round(std::log2(point.x()))), contexts.low, contexts.high);
+        QString text = "At " + numberText(ctx) + " tokens of context";
+        for (const Curve& curve : curves) {
+            const double fit = curve.y.value(curve.x.indexOf(ctx));
+            text += '\n' + curve.name + ": " + numberText(fit / ctx) + " sequences, " + numberText(fit) + " tokens";
         }
         return text;
     };

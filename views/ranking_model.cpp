@@ -11,19 +11,22 @@ struct Row {
     const RunSnapshot& run;
     const LaneSummary& lane;
     int index;
+    const Scene& scene;
 };
 
-struct Cell {
-    QString text;
-    QVariant order;
-};
+using Cell = RankingModel::Cell;
 
 struct Column {
     QString heading;
     QString about;
     Qt::Alignment alignment;
     std::function<Cell(const Row&)> cell;
+    bool (*applies)(const Scene&) = [](const Scene&) { return true; };
 };
+
+bool hasBaseline(const Scene& scene) {
+    return !scene.baseline.isReference();
+}
 
 Cell numberCell(const QString& text, double value) {
     return {text, std::isnan(value) ? INFINITY : value};
@@ -44,9 +47,54 @@ Column qualityColumn(const Metric& metric, double Quality::* figure) {
 
 Cell intervalCell(const Row& row) {
     const std::optional<Interval> interval = row.lane.verdict().value_or(Quality{}).klInterval;
+    if (const auto& floor = row.run.results.noiseFloor; floor && row.lane.lane == 0) {
+        return numberCell("noise floor " + valueText(metrics::noiseFloor, floor->kl), floor->kl);
+    }
     if (!interval || row.lane.standing == Standing::Reference) return numberCell("-", NAN);
     return numberCell(valueText(metrics::klMean, interval->low) + " – " + valueText(metrics::klMean, interval->high),
                       interval->high);
+}
+
+Cell differenceCell(const Row& row) {
+    const KlDifferences& differences = row.scene.selection->differences();
+    const int lane = row.lane.lane;
+    const auto counterpart = row.scene.baseline.counterpart(row.run, lane);
+    if (counterpart == LaneOfRun{&row.run, lane}) return numberCell("baseline", 0);
+    if (lane >= std::ssize(differences) || !differences[lane] || !row.lane.verdict() || !counterpart ||
+        !counterpart->summary().verdict())
+        return numberCell("-", NAN);
+    const PairedDifference& difference = *differences[lane];
+    Cell cell = numberCell(signedText(metrics::klMean, difference.mean) + (difference.significant() ? "" : " (tied)"),
+                           difference.mean);
+    if (const auto& interval = difference.interval) {
+        cell.detail = "95% interval of the difference: " + signedText(metrics::klMean, interval->low) + " to " +
+                      signedText(metrics::klMean, interval->high);
+    }
+    return cell;
+}
+
+Column changeColumn(const QString& heading, const QString& about, LaneCost cost) {
+    const auto cell = [cost](const Row& row) {
+        const auto other = row.scene.counterpart(row.lane.lane);
+        const bool compares = other && (cost == LaneCost::Memory || row.scene.timesCompare());
+        const double theirs = compares ? costOf(other->summary(), cost) : NAN;
+        const QString text = changeText(costOf(row.lane, cost), theirs);
+        return numberCell(text.isEmpty() ? "-" : text, costOf(row.lane, cost) / theirs);
+    };
+    return {heading, about, Qt::AlignRight, cell, hasBaseline};
+}
+
+Cell verdictCell(const Row& row) {
+    const Grade grade = gradeOf(row.lane, row.run.recommendation.klLimit);
+    constexpr std::array signs{"", "✓ ", "? ", "✗ "};
+    const QString name = row.lane.lane == row.run.recommendation.lane ? "use this" : toQString(gradeName(grade));
+    return {signs.at(std::to_underlying(grade)) + name, std::to_underlying(grade)};
+}
+
+Column heldColumn() {
+    Column column = metricColumn(metrics::heldPerToken, [](const Row& row) { return row.lane.heldPerToken; });
+    column.applies = [](const Scene& scene) { return anyResidual(scene.run->lanes); };
+    return column;
 }
 
 QString standingText(const Row& row) {
@@ -76,21 +124,32 @@ const std::vector<Column>& columns() {
          [](const Row& row) { return Cell{row.lane.rank > 0 ? QString::number(row.lane.rank) : "", row.index}; }},
         {"Format", "How the cache stores K and V.", Qt::AlignLeft,
          [](const Row& row) { return Cell{toQString(row.lane.name), toQString(row.lane.name)}; }},
+        {"Verdict", "A format passes if the 95% interval of its KL lies under the limit, and fails if it lies over it.",
+         Qt::AlignLeft, verdictCell},
         metricColumn(metrics::bitsPerValue,
                      [](const Row& row) { return row.run.start.lanes[row.lane.lane].bitsPerValue; }),
         metricColumn(metrics::bytesPerToken,
                      [](const Row& row) { return row.lane.memory ? row.lane.memory->bytesPerToken : NAN; }),
-        metricColumn(metrics::heldPerToken, [](const Row& row) { return row.lane.heldPerToken; }),
+        heldColumn(),
         metricColumn(metrics::compression, [](const Row& row) { return row.lane.compression; }),
+        changeColumn("Δ bytes", "The bytes held a token, against the baseline's.", LaneCost::Memory),
         qualityColumn(metrics::klMean, &Quality::klMean),
-        {"95% interval", "Of the mean KL, from resampling windows or blocks of one window.", Qt::AlignRight,
-         intervalCell},
+        {"Δ KL",
+         "KL minus the baseline's, paired position by position. Tied means that the 95% interval of the difference "
+         "includes zero.",
+         Qt::AlignRight, differenceCell, hasBaseline},
+        {"95% interval",
+         "Of the mean KL, from resampling windows or blocks of one window. Noise floor: " +
+             toQString(metrics::noiseFloor.description),
+         Qt::AlignRight, intervalCell},
         qualityColumn(metrics::klP99, &Quality::klP99),
         qualityColumn(metrics::top1Agreement, &Quality::top1Agreement),
         qualityColumn(metrics::perplexity, &Quality::perplexity),
         metricColumn(
             metrics::microseconds,
             [](const Row& row) { return row.lane.decode ? microsecondsPerCall(*row.lane.decode) : NAN; }, "Decode"),
+        changeColumn("Δ time", "The time of a decoding call, against the baseline's on the same device.",
+                     LaneCost::DecodeTime),
         {"Standing",
          "A KL under three times the noise floor is within rounding noise, and is not ranked; run again with Compute "
          "set to f32 and Reference to fp32 to tell such formats apart. Two formats are tied if their paired difference "
@@ -102,11 +161,20 @@ const std::vector<Column>& columns() {
 
 }  // namespace
 
-void RankingModel::setRun(const Run& run) {
+void RankingModel::setScene(const Scene& scene) {
+    std::vector<LaneRow> rows;
+    for (const LaneSummary& lane : inRankOrder(scene.run->lanes)) {
+        const Row row{*scene.run, lane, static_cast<int>(rows.size()), scene};
+        rows.push_back({lane.lane, scene.run->failed(lane.lane), scene.describeLane(lane.lane), {}});
+        for (const Column& column : columns()) rows.back().cells.push_back(column.cell(row));
+    }
     beginResetModel();
-    m_run = run;
-    m_rows = run ? inRankOrder(run->lanes) : std::vector<LaneSummary>();
+    m_rows = std::move(rows);
     endResetModel();
+}
+
+bool RankingModel::applies(int column, const Scene& scene) {
+    return columns()[column].applies(scene);
 }
 
 int RankingModel::rowCount(const QModelIndex& parent) const {
@@ -119,23 +187,24 @@ int RankingModel::columnCount(const QModelIndex& parent) const {
 
 QVariant RankingModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
-    const Row row{*m_run, m_rows[index.row()], index.row()};
+    const LaneRow& row = m_rows[index.row()];
+    const Cell& cell = row.cells[index.column()];
     const Column& column = columns()[index.column()];
     switch (role) {
     case Qt::DisplayRole:
-        return column.cell(row).text;
+        return cell.text;
     case SortRole:
-        return column.cell(row).order;
+        return cell.order;
     case Qt::ToolTipRole:
-        return plainTooltip(Scene{m_run, {}}.describeLane(row.lane.lane));
+        return plainTooltip(cell.detail.isEmpty() ? row.about : cell.detail);
     case LaneRole:
-        return row.lane.lane;
+        return row.lane;
     case Qt::TextAlignmentRole:
         return (column.alignment | Qt::AlignVCenter).toInt();
     case Qt::DecorationRole:
-        return index.column() == formatColumn ? laneColour(row.lane.lane) : QVariant();
+        return index.column() == formatColumn ? laneColour(row.lane) : QVariant();
     case Qt::ForegroundRole:
-        return row.lane.standing == Standing::Failed ? alarmColour() : QVariant();
+        return row.failed ? alarmColour() : QVariant();
     default:
         return {};
     }

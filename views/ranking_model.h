@@ -2,7 +2,7 @@
 
 #include <QAbstractTableModel>
 
-#include "views/run_snapshot.h"
+#include "views/scene.h"
 
 namespace kvscope {
 
@@ -12,11 +12,18 @@ public:
     enum Role : int { LaneRole = Qt::UserRole, SortRole };
 
     static constexpr int formatColumn = 1;
-    static constexpr int heldColumn = 4;
+
+    struct Cell {
+        QString text;
+        QVariant order;
+        QString detail{};  // for its tooltip
+    };
 
     using QAbstractTableModel::QAbstractTableModel;
 
-    void setRun(const Run& run);
+    void setScene(const Scene& scene);
+    // Whether a column has anything to say of this run and baseline.
+    static bool applies(int column, const Scene& scene);
 
     int rowCount(const QModelIndex& parent) const override;
     int columnCount(const QModelIndex& parent) const override;
@@ -24,8 +31,14 @@ public:
     QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
 
 private:
-    Run m_run;
-    std::vector<LaneSummary> m_rows;
+    struct LaneRow {
+        int lane = 0;
+        bool failed = false;
+        QString about;
+        std::vector<Cell> cells;
+    };
+
+    std::vector<LaneRow> m_rows;
 };
 
 }  // namespace kvscope

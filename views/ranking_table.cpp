@@ -55,6 +55,8 @@ RankingTable::RankingTable(Selection& selection) : m_selection(selection) {
     header()->setMinimumSectionSize(fontMetrics().height());
     connect(horizontalScrollBar(), &QScrollBar::rangeChanged, this, &QWidget::updateGeometry);
     connect(&selection, &Selection::runChanged, this, &RankingTable::showRun);
+    connect(&selection, &Selection::baselineChanged, this, &RankingTable::showRun);
+    connect(&selection, &Selection::differencesChanged, this, &RankingTable::showRun);
     connect(&selection, &Selection::placeChanged, this, &RankingTable::showPlace);
 }
 
@@ -69,8 +71,12 @@ QSize RankingTable::minimumSizeHint() const {
 }
 
 void RankingTable::showRun() {
-    m_ranking.setRun(m_selection.run());
-    setColumnHidden(RankingModel::heldColumn, !anyResidual(m_selection.run()->lanes));
+    if (!m_selection.run()) return;
+    const Scene scene = sceneOf(m_selection);
+    m_ranking.setScene(scene);
+    for (int column = 0; column < m_sorted.columnCount(); ++column) {
+        setColumnHidden(column, !RankingModel::applies(column, scene));
+    }
     fitColumns();
     showPlace();
     updateGeometry();
@@ -78,6 +84,7 @@ void RankingTable::showRun() {
 
 // Where room is short, long names of formats give way before figures do.
 void RankingTable::fitColumns() {
+    if (!isVisible()) return;
     const int gap = fontMetrics().height() / 2;
     std::vector<int> widths;
     for (int column = 0; column < m_sorted.columnCount(); ++column) {
@@ -96,6 +103,10 @@ void RankingTable::fitColumns() {
 
 void RankingTable::resizeEvent(QResizeEvent* event) {
     QTreeView::resizeEvent(event);
+    fitColumns();
+}
+
+void RankingTable::showEvent(QShowEvent* /*event*/) {
     fitColumns();
 }
 
@@ -127,11 +138,9 @@ QString RankingTable::asText() const {
             if (isColumnHidden(column)) continue;
             const QVariant cell =
                 row < 0 ? m_sorted.headerData(column, Qt::Horizontal) : m_sorted.index(row, column).data();
-            cells << cell.toString().simplified();
-            // A run may come from anyone, and a spreadsheet would take such a name for a formula.
-            if (cells.back().size() > 1 && QString("=+-@").contains(cells.back().front())) cells.back().prepend('\'');
+            cells << cell.toString();
         }
-        text += cells.join('\t') + '\n';
+        text += copiedLine(cells);
     }
     return text;
 }

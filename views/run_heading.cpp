@@ -18,40 +18,81 @@ QString extentText(const RunSnapshot& run) {
     return windows + " (partial: " + numberText(static_cast<double>(scored)) + " positions scored)";
 }
 
-// What the table alone could hide: it shows its first rows only.
 QString remarksText(const RunSnapshot& run) {
     const auto count = [&](Standing standing) {
         return std::ranges::count(run.lanes, standing, &LaneSummary::standing);
     };
     QStringList remarks;
     for (const std::string& note : run.start.notes) remarks << toQString(note);
-    if (const auto failed = count(Standing::Failed); failed > 0 && !run.failed(0)) {
-        remarks << QString("%1 of the formats failed; the Faults view says where.").arg(failed);
-    }
     if (count(Standing::WithinNoise) > 1 && !isExact(run.start)) {
         remarks << "To rank the formats within rounding noise, set Compute to f32 and Reference to fp32.";
     }
     return remarks.join(' ');
 }
 
+// Empty while the baseline is a lane of the run on show.
+QString baselineText(const Selection& selection) {
+    if (!selection.baseline().run) return {};
+    const Comparability& comparability = selection.comparability();
+    QStringList sentences{comparability.comparable()
+                              ? "The baseline is " + selection.baseline().name + '.'
+                              : "⚠ Not comparable with " + selection.baseline().name + ", the baseline."};
+    for (const std::string& reason : comparability.obstacles) sentences << toQString(reason);
+    for (const std::string& reason : comparability.cautions) sentences << toQString(reason);
+    return sentences.join(' ');
+}
+
+// Dark on amber reads in every palette.
+void highlight(QLabel& label, bool on) {
+    label.setStyleSheet(on ? "QLabel { background: #f5c451; color: #1c1f24; border-radius: 3px; padding: 1px 6px }"
+                           : "");
+}
+
 }  // namespace
 
 RunHeading::RunHeading(const Selection& selection)
-    : m_subject(plainLabel("subject")), m_conditions(mutedLabel("conditions")), m_remarks(plainLabel("remarks")) {
+    : m_recording(new QLabel("RECORDING")),
+      m_subject(plainLabel("subject")),
+      m_conditions(mutedLabel("conditions")),
+      m_remarks(plainLabel("remarks")),
+      m_baseline(plainLabel("baselineNotice")) {
     QFont bold = m_subject->font();
     bold.setBold(true);
     m_subject->setFont(bold);
+    m_recording->setFont(bold);
+    m_recording->setObjectName("recording");
+    m_recording->setToolTip("This run ships with KVScope. Nothing in it was measured on this machine.");
+    highlight(*m_recording, true);
+    m_recording->hide();
+    m_baseline->hide();
+    m_conditions->setAlignment(Qt::AlignRight | Qt::AlignVCenter);
+    auto* line = new QHBoxLayout;
+    line->setSpacing(8);
+    line->addWidget(m_recording);
+    line->addWidget(m_subject, 1);
+    line->addWidget(m_conditions, 1);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins(2, 0, 2, 0);
     layout->setSpacing(1);
-    layout->addWidget(m_subject);
-    layout->addWidget(m_conditions);
+    layout->addLayout(line);
     layout->addWidget(m_remarks);
-    connect(&selection, &Selection::runChanged, this, [this, &selection] { showRun(*selection.run()); });
+    layout->addWidget(m_baseline);
+    const auto show = [this, &selection] {
+        if (!selection.run()) return;
+        showRun(*selection.run());
+        const QString text = baselineText(selection);
+        if (text == m_baseline->text()) return;
+        m_baseline->setText(text);
+        m_baseline->setVisible(!text.isEmpty());
+        highlight(*m_baseline, !selection.comparability().comparable());
+    };
+    connect(&selection, &Selection::runChanged, this, show);
+    connect(&selection, &Selection::baselineChanged, this, show);
 }
 
 void RunHeading::showRun(const RunSnapshot& run) {
     const RunStart& start = run.start;
+    m_recording->setVisible(start.recording);
     m_subject->setText(toQString(start.model) + " on " + toQString(start.text) + ", " + extentText(run));
 
     QStringList conditions{toQString(start.device), toQString(start.compute) + " compute"};

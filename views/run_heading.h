@@ -8,7 +8,7 @@ class QLabel;
 
 namespace kvscope {
 
-// What ran, where and how far, above the table.
+// What ran, where and how far, and against which other run.
 class RunHeading : public QWidget {
 public:
     explicit RunHeading(const Selection& selection);
@@ -16,9 +16,11 @@ public:
 private:
     void showRun(const RunSnapshot& run);
 
+    QLabel* m_recording;
     QLabel* m_subject;
     QLabel* m_conditions;
     QLabel* m_remarks;
+    QLabel* m_baseline;
 };
 
 }  // namespace kvscope

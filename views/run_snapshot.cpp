@@ -9,25 +9,77 @@ namespace {
 
 // Only the second half of a window is scored, so half of these stay empty.
 constexpr int klBins = 64;
+constexpr size_t worstTokens = 32;
+
+void keepIfWorst(std::vector<ScoredToken>& worst, const ScoredToken& token) {
+    if (worst.size() == worstTokens && token.kl <= worst.back().kl) return;
+    worst.insert(std::ranges::upper_bound(worst, token.kl, std::greater(), &ScoredToken::kl), token);
+    if (worst.size() > worstTokens) worst.pop_back();
+}
 
 KlProfile klProfileOf(const std::vector<Scores>& windows, int lane, int ctx) {
-    KlProfile profile{divideUp(ctx, klBins), std::vector<Fold>(klBins)};
+    KlProfile profile{divideUp(ctx, klBins), std::vector<Fold>(klBins), {}, {}};
     for (const Scores& window : windows) {
         int position = window.firstPosition;
         for (const float kl : window.lanes[lane].kl) {
-            if (std::isfinite(kl)) profile.bins.at(position / profile.positionsPerBin).add(kl);
-            ++position;
+            if (std::isfinite(kl)) {
+                profile.bins.at(position / profile.positionsPerBin).add(kl);
+                profile.magnitudes.add(kl);
+            }
+            keepIfWorst(profile.worst, {window.window, position++, std::isfinite(kl) ? kl : INFINITY});
         }
     }
     return profile;
 }
 
+ScaleSpread spreadOf(const RunSnapshot& run, int lane, int layer, Side side) {
+    Magnitudes magnitudes;
+    for (int head = 0; head < run.mostHeads; ++head) magnitudes.add(run.scalesOrValues(lane, layer, head, side));
+    if (magnitudes.onlyZeros()) return {};
+    const auto quantile = [&](double share) { return magnitudeOfBin(magnitudes.quantileBin(share) + 0.5); };
+    return {spanOf(magnitudes, run.hasScales(lane, side)), quantile(0.1), quantile(0.5), quantile(0.9)};
+}
+
+Place worstPlaceOf(const RunSnapshot& run, int lane) {
+    Place worst{.lane = lane};
+    double most = -1;
+    for (int layer = 0; layer < run.layerCount(); ++layer) {
+        for (int head = 0; head < run.mostHeads; ++head) {
+            const double error = run.valueAt(defaultMetric(), {lane, layer, head});
+            if (!(error > most)) continue;
+            most = error;
+            worst = {lane, layer, head};
+        }
+    }
+    if (const auto& tokens = run.klProfiles[lane].worst; !tokens.empty()) {
+        worst.window = tokens.front().window;
+        worst.position = tokens.front().position;
+    }
+    return worst;
+}
+
 }  // namespace
 
+const HeadMetric& defaultMetric() {
+    return headMetrics().front();
+}
+
 RunSnapshot::RunSnapshot(RunResults added)
-    : results(std::move(added)), start(results.start.value_or(RunStart{})), lanes(summarize(results)) {
-    for (int lane = 0; lane < laneCount(); ++lane) klProfiles.push_back(klProfileOf(results.scores, lane, start.ctx));
+    : results(std::move(added)),
+      start(results.start.value_or(RunStart{})),
+      lanes(summarize(results)),
+      recommendation(recommend(results, lanes)),
+      findings(findingsOf(results, lanes)),
+      texts(textsOf(results)) {
     for (const LayerInfo& layer : start.layers) mostHeads = std::max(mostHeads, layer.kvHeads);
+    for (int lane = 0; lane < laneCount(); ++lane) {
+        klProfiles.push_back(klProfileOf(results.scores, lane, start.ctx));
+        worstPlaces.push_back(worstPlaceOf(*this, lane));
+        auto& layers = spreads.emplace_back();
+        for (int layer = 0; layer < layerCount(); ++layer) {
+            layers.push_back({spreadOf(*this, lane, layer, Keys), spreadOf(*this, lane, layer, Values)});
+        }
+    }
 }
 
 const HeadStats* RunSnapshot::head(int lane, int layer, int index) const {
@@ -38,6 +90,56 @@ const HeadStats* RunSnapshot::head(int lane, int layer, int index) const {
 const ValueStats* RunSnapshot::values(int layer, int index, Side side) const {
     const auto& heads = results.values[layer].heads;
     return std::cmp_less(index, heads.size()) ? &heads[index][side] : nullptr;
+}
+
+const Histogram* RunSnapshot::scalesOrValues(int lane, int layer, int index, Side side) const {
+    if (lanes[lane].quantizedNothing()) return nullptr;
+    if (hasScales(lane, side)) {
+        const HeadStats* stats = head(lane, layer, index);
+        return stats != nullptr ? &stats->sides[side].scales : nullptr;
+    }
+    const ValueStats* stats = values(layer, index, side);
+    return stats != nullptr ? &stats->magnitudes : nullptr;
+}
+
+const Scores* RunSnapshot::scoresOf(int window) const {
+    const auto found = std::ranges::lower_bound(results.scores, window, {}, &Scores::window);
+    return found != results.scores.end() && found->window == window ? &*found : nullptr;
+}
+
+double RunSnapshot::klAt(int lane, int window, int position) const {
+    const Scores* scores = scoresOf(window);
+    if (scores == nullptr) return NAN;
+    const std::vector<float>& kl = scores->lanes[lane].kl;
+    const int index = position - scores->firstPosition;
+    if (index < 0 || index >= std::ssize(kl)) return NAN;
+    return std::isfinite(kl[index]) ? kl[index] : INFINITY;
+}
+
+double RunSnapshot::valueAt(const HeadMetric& metric, const Place& place) const {
+    const HeadStats* stats = head(place.lane, place.layer, place.head);
+    const LaneInfo& lane = start.lanes[place.lane];
+    // Its error of nearly zero would set the colours' range, and pass for the format's.
+    const bool idle = lanes[place.lane].quantizedNothing() || lane.skips(place.layer);
+    return stats != nullptr && !idle ? metric.of(*stats, lane.sidesIn(place.layer)) : NAN;
+}
+
+Place RunSnapshot::placeOf(const Finding& finding) const {
+    const Place& worst = worstPlaces[finding.lane];
+    return {finding.lane,
+            finding.layer.value_or(worst.layer),
+            finding.head.value_or(worst.head),
+            finding.side.value_or(Keys),
+            worst.window,
+            finding.position.value_or(worst.position),
+            finding.channel.value_or(0)};
+}
+
+Place RunSnapshot::focus() const {
+    if (!findings.empty()) return placeOf(findings.front());
+    if (laneCount() < 2) return {};
+    return std::ranges::max(std::span(worstPlaces).subspan(1), {},
+                            [this](const Place& place) { return std::fmax(valueAt(defaultMetric(), place), 0.0); });
 }
 
 }  // namespace kvscope

@@ -1,11 +1,14 @@
 #include "views/run_views.h"
 
+#include <QBoxLayout>
 #include <QComboBox>
+#include <QDoubleSpinBox>
+#include <QLabel>
 
-#include "engine/records/lane_wording.h"
+#include "views/errand_button.h"
 #include "views/error_figures.h"
-#include "views/fault_figures.h"
 #include "views/kernel_figures.h"
+#include "views/kl_figures.h"
 #include "views/memory_figures.h"
 #include "views/scale_figures.h"
 #include "views/style.h"
@@ -13,32 +16,45 @@
 namespace kvscope {
 namespace {
 
+constexpr double bytesPerGibibyte = 1 << 30;
+
 class Overview : public View {
 public:
     explicit Overview(Selection& selection)
         : View("Overview", "Scales, error, memory and kernel speed of each format, as the model runs.", selection) {
-        addFigure("overviewScales", 0, 1, layerScalesFigure);
-        addFigure("overviewError", 0, 1, [](const Scene& scene) { return headMapFigure(scene, headMetrics()[0]); });
-        addFigure("overviewPool", 1, 1, poolFigure);
-        addFigure("overviewRate", 1, 1, [](const Scene& scene) { return kernelRateFigure(scene, kernelKinds()[0]); });
+        addLaneStrip();
+        QBoxLayout* top = addRow(1);
+        top->addWidget(newFigure("overviewScales", layerScalesFigure), 1);
+        top->addWidget(newFigure("overviewError", std::bind_back(headMapFigure, defaultMetric())), 1);
+        QBoxLayout* bottom = addRow(1);
+        bottom->addWidget(newFigure("overviewPool", poolFigure), 1);
+        bottom->addWidget(newFigure("overviewRate", std::bind_back(kernelRateFigure, kernelKinds().front())), 1);
     }
 
 protected:
-    QString footnote(const Scene& scene) const override { return kernelConditions(*scene.run); }
+    QString source(const RunSnapshot& run) const override { return bothSources(run); }
+    QString footnote(const Scene& /*scene*/) const override { return toQString(kernelCaveat); }
 };
 
 class ScalesView : public View {
 public:
     explicit ScalesView(Selection& selection)
-        : View("Scales", "How each format's scales are distributed in every layer and head, for K and V.", selection) {
-        addFigure("scaleMaps", 0, 2, scaleMapsFigure);
-        addFigure("headScales", 0, 1, headScalesFigure);
+        : View("Scales", "Each format's scales in every layer and head, and what its range clips or flushes.",
+               selection) {
+        addLaneStrip();
+        QBoxLayout* top = addRow(6);
+        top->addWidget(newFigure("scaleMaps", scaleMapsFigure), 5);
+        top->addWidget(newFigure("headScales", headScalesFigure), 3);
+        QBoxLayout* bottom = addRow(5);
+        bottom->addWidget(newFigure("ranges", rangesFigure), 5);
+        bottom->addWidget(newFigure("positionScales", positionScalesFigure), 3);
     }
 
 protected:
     QString footnote(const Scene& /*scene*/) const override {
-        return "A scale turns a group's stored codes into values; each column is one KV head, blank if it has none. "
-               "For a cast with no scales at all, the reference's values stand in, without their smallest 1%.";
+        return "A scale turns a group's stored codes into values. A plain cast has none, so the values stand in. "
+               "Narrow "
+               "integers always round some values to zero.";
     }
 };
 
@@ -49,16 +65,26 @@ public:
         QStringList labels;
         for (const HeadMetric& each : headMetrics()) labels << toQString(each.label);
         m_metric = addChoice("metric", "Metric", labels);
-        addFigure("headMap", 0, 3, [this](const Scene& scene) { return headMapFigure(scene, chosenMetric()); });
-        addFigure("klByPosition", 0, 2, klFigure);
+        for (int index = 0; const HeadMetric& each : headMetrics()) {
+            m_metric->setItemData(index++, plainTooltip(toQString(each.description)), Qt::ToolTipRole);
+        }
+        addLaneStrip();
+        const auto ofMetric = [this](const QString& name, Figure (*make)(const Scene&, const HeadMetric&)) {
+            return newFigure(name, [this, make](const Scene& scene) { return make(scene, chosenMetric()); });
+        };
+        QBoxLayout* top = addRow(6);
+        top->addWidget(ofMetric("headMap", headMapFigure), 2);
+        top->addWidget(ofMetric("difference", differenceFigure), 1);
+        QBoxLayout* bottom = addRow(5);
+        bottom->addWidget(ofMetric("layerErrors", layerErrorFigure), 1);
+        bottom->addWidget(newFigure("klByPosition", klFigure), 1);
+        bottom->addWidget(newFigure("klTail", klTailFigure), 1);
     }
 
 protected:
     QString footnote(const Scene& scene) const override {
-        const QString samples = QString(" The sample is %1 positions a window.").arg(scene.run->start.attentionSamples);
-        return toQString(chosenMetric().description) + (m_metric->currentIndex() == 0 ? samples : "") +
-               " Beside a row: its heads pooled. A skipped layer is blank. KL: the mean, and for the selected format a "
-               "band up to the largest.";
+        const QString samples = QString(" The sample is %1 a window.").arg(scene.run->start.attentionSamples);
+        return toQString(chosenMetric().description) + (m_metric->currentIndex() == 0 ? samples : "");
     }
 
 private:
@@ -67,50 +93,56 @@ private:
     QComboBox* m_metric;
 };
 
-class FaultsView : public View {
-public:
-    explicit FaultsView(Selection& selection)
-        : View("Faults", "How many values each format clips, flushes to zero, or turns into NaN or infinity.",
-               selection) {
-        addFigure("faults", 0, 1, faultsFigure);
-    }
-
-protected:
-    QString footnote(const Scene& scene) const override {
-        constexpr int mostWarnings = 4;
-        QStringList lines{
-            "Counted as each format stored its own K and V; narrow integers always round some to zero. The Error view "
-            "maps them by layer and head."};
-        if (const std::string zeros = zeroHeadsText(scene.run->results); !zeros.empty()) lines << toQString(zeros);
-        for (const LaneSummary& lane : scene.run->lanes) {
-            const std::string warning = warningText(lane, scene.run->start);
-            if (!warning.empty()) lines << toQString(warning);
-        }
-        if (lines.size() > mostWarnings + 1) {
-            lines.resize(mostWarnings);
-            lines << "Hover over a row for those of other formats.";
-        }
-        return lines.join('\n');
-    }
-};
-
 class MemoryView : public View {
 public:
     explicit MemoryView(Selection& selection)
-        : View("Memory", "The bytes that each format's pool allocates, and what fills them.", selection) {
-        addFigure("pool", 0, 3, poolFigure);
-        addFigure("bytesPerToken", 1, 3, bytesPerTokenFigure);
-        addTallFigure("growth", 2, growthFigure);
+        : View("Memory", "The bytes that each format's pool allocates, and how many tokens fit a budget.", selection),
+          m_budget(new QDoubleSpinBox) {
+        QComboBox* pages = addChoice("pagesOf", "Pages of", {"the comparison", "the last generation"});
+        m_budget->setObjectName("budget");
+        m_budget->setRange(0.01, 4096);
+        m_budget->setSuffix(" GiB");
+        m_budget->setToolTip("Memory for the cache. It starts at what the device had free beside the weights.");
+        addControl("Budget", m_budget);
+        connect(m_budget, &QDoubleSpinBox::valueChanged, this, [this] {
+            m_budgetChosen = true;
+            invalidate();
+        });
+        addLaneStrip();
+        QBoxLayout* top = addRow(1);
+        top->addWidget(newFigure("pool", poolFigure), 3);
+        top->addWidget(newFigure("growth", growthFigure), 2);
+        QBoxLayout* bottom = addRow(1);
+        const auto pageMap = [pages](const Scene& scene) {
+            return pageMapFigure(scene, static_cast<PagesOf>(pages->currentIndex()));
+        };
+        const auto capacity = [this](const Scene& scene) {
+            return capacityFigure(scene, m_budget->value() * bytesPerGibibyte);
+        };
+        bottom->addWidget(newFigure("pageMap", pageMap), 3);
+        bottom->addWidget(newFigure("capacity", capacity), 2);
     }
 
 protected:
+    void showScene(const Scene& scene) override {
+        constexpr double usualGibibytes = 8;
+        const double spare =
+            static_cast<double>(scene.run->start.deviceBytes - scene.run->start.weightBytes) / bytesPerGibibyte;
+        const QSignalBlocker blocker(m_budget);
+        if (!m_budgetChosen && !m_budget->hasFocus())
+            m_budget->setValue(spare >= 1 ? std::floor(spare) : usualGibibytes);
+    }
+
     QString footnote(const Scene& scene) const override {
         return QString(
-                   "Bytes that the pools allocated, in pages of %1 tokens unless a format has its own, and the pages "
-                   "of tokens that stay unquantized. A pool holds one window; an unpaged format takes all of it at "
-                   "once. Formats of one size share a line.")
+                   "Pages hold %1 tokens unless a format has its own. A pool holds one window; an unpaged format takes "
+                   "all of it at once.")
             .arg(scene.run->start.pageTokens);
     }
+
+private:
+    QDoubleSpinBox* m_budget;
+    bool m_budgetChosen = false;
 };
 
 class KernelsView : public View {
@@ -120,14 +152,34 @@ public:
         QStringList labels;
         for (const KernelKind& each : kernelKinds()) labels << each.label;
         m_kind = addChoice("kernel", "Kernel", labels);
-        addFigure("kernelTime", 0, 3, [this](const Scene& scene) { return kernelTimeFigure(scene, kind()); });
-        addFigure("kernelRate", 1, 3, [this](const Scene& scene) { return kernelRateFigure(scene, kind()); });
-        addTallFigure("kernelWindows", 2, [this](const Scene& scene) { return kernelWindowsFigure(scene, kind()); });
+        Errands& errands = selection.errands();
+        auto* sweep = new ErrandButton("sweep", "Sweep", "Time decoding over contexts and batches on this machine",
+                                       errands, Errand::Sweep, [&errands] { emit errands.sweepWanted(); });
+        addControl({}, sweep);
+        addLaneStrip();
+        addRow(0)->addWidget(sweep->notice());
+        QBoxLayout* top = addRow(1);
+        top->addWidget(newFigure("kernelTime", [this](const Scene& scene) { return kernelTimeFigure(scene, kind()); }),
+                       1);
+        top->addWidget(newFigure("kernelRate", [this](const Scene& scene) { return kernelRateFigure(scene, kind()); }),
+                       1);
+        QBoxLayout* bottom = addRow(1);
+        bottom->addWidget(newFigure("timeline", timelineFigure), 1);
+        bottom->addWidget(newFigure("sweepPlot", sweepFigure), 1);
+        connect(&errands, &Errands::statusChanged, this, &KernelsView::invalidate);
     }
 
 protected:
+    QString source(const RunSnapshot& run) const override {
+        const KernelSource kernels = run.results.kernelSource();
+        const std::optional<DecodeSweep>& sweep = run.results.sweep;
+        const bool elsewhere = sweep && sweep->source.device != kernels.device;
+        return timingSource(run, kernels) +
+               (elsewhere ? " The sweep ran on " + toQString(sweep->source.device) + '.' : "");
+    }
+
     QString footnote(const Scene& scene) const override {
-        return QString("In a call, %1 in one layer. ").arg(kind().about) + kernelConditions(*scene.run);
+        return (toQString(scene.run->results.kernelSource().note) + ' ' + toQString(kernelCaveat)).trimmed();
     }
 
 private:
@@ -139,8 +191,9 @@ private:
 }  // namespace
 
 std::vector<View*> makeViews(Selection& selection) {
-    return {new Overview(selection),   new ScalesView(selection), new ErrorView(selection),
-            new FaultsView(selection), new MemoryView(selection), new KernelsView(selection)};
+    return {makeSummaryView(selection), new Overview(selection),   new ScalesView(selection),
+            new ErrorView(selection),   makeTensorView(selection), makeTokensView(selection),
+            new MemoryView(selection),  new KernelsView(selection)};
 }
 
 }  // namespace kvscope

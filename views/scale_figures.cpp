@@ -1,114 +1,101 @@
 #include "views/scale_figures.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
-#include "engine/records/lane_wording.h"
-#include "views/magnitudes.h"
+#include "views/folding.h"
 #include "views/style.h"
 #include "views/ticks.h"
 
 namespace kvscope {
 namespace {
 
-constexpr double tailShare = 0.01;
 constexpr double faintestPercent = 0.01;
-constexpr auto magnitudeLabel = "Magnitude (model units)";
-constexpr auto scalesCome = "Scales come layer by layer with the first tokens.";
+constexpr auto valuesName = "values, unscaled";
 
-// The bins that an axis shows, both ends included.
-struct BinSpan {
-    int first = magnitudeBins;
-    int last = -1;
-
-    bool empty() const { return first > last; }
-    Range edges() const { return {magnitudeOfBin(first), magnitudeOfBin(last + 1)}; }
-    PlotAxis axis() const { return axisOver(magnitudeLabel, edges(), Spacing::Logarithmic); }
-
-    // Values trail off towards zero without end, so their lowest tail is left out. Scales are kept whole.
-    void include(const Magnitudes& magnitudes, bool areScales) {
-        if (magnitudes.onlyZeros()) return;
-        first = std::min(first, magnitudes.quantileBin(areScales ? 0 : tailShare));
-        last = std::max(last, magnitudes.quantileBin(1));
-    }
-};
+Range edgesOf(BinSpan span) {
+    return {magnitudeOfBin(span.first), magnitudeOfBin(span.last + 1)};
+}
 
 Magnitudes ofHead(const Scene& scene, int lane, int layer, int head) {
     Magnitudes magnitudes;
-    magnitudes.add(scalesOrValues(*scene.run, lane, layer, head, scene.place.side));
-    return magnitudes;
-}
-
-Magnitudes ofLayer(const Scene& scene, int lane, int layer) {
-    Magnitudes magnitudes;
-    for (int head = 0; head < scene.run->mostHeads; ++head) {
-        magnitudes.add(scalesOrValues(*scene.run, lane, layer, head, scene.place.side));
-    }
+    magnitudes.add(scene.run->scalesOrValues(lane, layer, head, scene.place.side));
     return magnitudes;
 }
 
 bool scaled(const Scene& scene, int lane) {
-    return hasScales(*scene.run, lane, scene.place.side);
+    return scene.run->hasScales(lane, scene.place.side);
 }
 
-// Plain casts are all given the same values, so one curve stands for them: the selected one's, or the first one's.
-std::vector<int> curveLanes(const Scene& scene) {
+// Plain casts are all given the same values, so the first stands for them.
+std::vector<int> distinctLanes(const Scene& scene) {
     std::vector<int> lanes;
     bool hasValues = false;
-    const LaneSummary& selected = scene.run->lanes[scene.place.lane];
-    const bool selectedStands =
-        !scaled(scene, selected.lane) && !selected.quantizedNothing() && !scene.run->failed(selected.lane);
     for (int lane = 0; lane < scene.run->laneCount(); ++lane) {
         if (scene.run->lanes[lane].quantizedNothing()) continue;
-        const bool mayStand = !selectedStands || lane == scene.place.lane;
-        if (scaled(scene, lane) || (mayStand && !std::exchange(hasValues, true))) lanes.push_back(lane);
+        if (scaled(scene, lane) || !std::exchange(hasValues, true)) lanes.push_back(lane);
     }
     return lanes;
 }
 
-Key curveKey(const Scene& scene, int lane) {
-    Key key = scene.laneLineKey(lane);
-    if (!scaled(scene, lane)) key.name += " (values)";
-    if (scene.run->failed(lane)) key.name += " (failed)";
-    return key;
+bool standsForSelected(const Scene& scene, int lane) {
+    return lane == scene.place.lane || (!scaled(scene, lane) && !scaled(scene, scene.place.lane));
+}
+
+Curve& addScaleCurve(const Scene& scene, Figure& figure, int lane, const QString& valuesAs = valuesName) {
+    if (scaled(scene, lane)) return scene.addCurve(figure, lane);
+    figure.legend.push_back({valuesAs, Qt::NoBrush, lanePen(0, true)});
+    return figure.panels.back().curves.emplace_back(valuesAs, lanePen(0, standsForSelected(scene, lane)));
 }
 
 QString binText(int bin) {
     return numberText(magnitudeOfBin(bin), 3) + " to " + numberText(magnitudeOfBin(bin + 1), 3);
 }
 
-Place placeAt(const Scene& scene, int lane, double x) {
+QString scaleText(double scale) {
+    return valueText(metrics::scale, scale);
+}
+
+Place placeOfColumn(const Scene& scene, int lane, double x) {
     const int heads = scene.run->mostHeads;
     const int column = itemAt((x + 0.5) * heads - 0.5, scene.run->layerCount() * heads);
-    return {lane, column / heads, column % heads, scene.place.side};
+    return scene.placeAt(standsForSelected(scene, lane) ? scene.place.lane : lane, column / heads, column % heads);
 }
 
-QString contentOf(const Scene& scene, int lane) {
-    if (scene.run->lanes[lane].quantizedNothing()) return toQString(quantizedNothingText);
-    const QString content = scaled(scene, lane) ? "scales" : "values (no scales)";
-    return scene.run->failed(lane) ? "failed; " + content : content;
-}
-
-Panel scaleMap(const Scene& scene, int lane, BinSpan span) {
-    const int heads = scene.run->mostHeads;
-    Panel panel;
-    panel.heading = scene.laneKey(lane);
-    panel.subheading = contentOf(scene, lane);
-    panel.x = scene.layerAxis();
-    HeatMap heat(panel.x.range, span.edges(), scene.run->layerCount() * heads, span.last - span.first + 1);
-    for (int column = 0; column < heat.columns; ++column) {
-        const Magnitudes magnitudes = ofHead(scene, lane, column / heads, column % heads);
-        for (int row = 0; row < heat.rows; ++row) {
-            const double percent = magnitudes.percentIn(span.first + row);
-            if (percent > 0) heat.at(column, row) = percent;
+HeatMap scaleHeat(const Scene& scene, int lane, BinSpan span, int mostColumns) {
+    const RunSnapshot& run = *scene.run;
+    const int columns = run.layerCount() * run.mostHeads;
+    HeatMap heat(scene.layerAxis().range, edgesOf(span), std::clamp(mostColumns, 1, columns),
+                 span.last - span.first + 1);
+    for (int column = 0; column < columns; ++column) {
+        const Histogram* histogram =
+            run.scalesOrValues(lane, column / run.mostHeads, column % run.mostHeads, scene.place.side);
+        if (histogram == nullptr) continue;
+        const auto& counts = histogram->counts;
+        const double percent = 100.0 / static_cast<double>(std::reduce(counts.begin(), counts.end()));
+        const int target = foldedIndex(column, columns, heat.columns);
+        const int last = std::min(span.last, histogram->firstBin + static_cast<int>(counts.size()) - 1);
+        for (int bin = std::max(span.first, histogram->firstBin); bin <= last; ++bin) {
+            const auto count = static_cast<double>(counts[bin - histogram->firstBin]);
+            if (count > 0) keepExtreme(heat.at(target, bin - span.first), count * percent, Extreme::Highest);
         }
     }
-    panel.heatMaps.push_back(std::move(heat));
-    panel.marker = scene.place.layer - 0.5 + (scene.place.head + 0.5) / heads;
-    panel.pick = [scene, lane](QPointF point) { scene.selection->select(placeAt(scene, lane, point.x())); };
-    panel.describe = [scene, lane](QPointF point) {
-        const Place place = placeAt(scene, lane, point.x());
+    return heat;
+}
+
+Panel scaleMap(const Scene& scene, int lane, BinSpan span, int mostColumns) {
+    Panel panel;
+    panel.heading = scaled(scene, lane) ? scene.laneKey(lane) : Key{valuesName, laneColour(0)};
+    panel.heading.selected = standsForSelected(scene, lane);
+    panel.x = scene.layerAxis();
+    panel.heatMaps.push_back(scaleHeat(scene, lane, span, mostColumns));
+    panel.marker = scene.place.layer - 0.5 + (scene.place.head + 0.5) / scene.run->mostHeads;
+    panel.pick = [scene, lane](QPointF point) { scene.selection->select(placeOfColumn(scene, lane, point.x())); };
+    panel.describe = [scene, lane, name = panel.heading.name](QPointF point) {
+        const Place place = placeOfColumn(scene, lane, point.x());
         const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
-        const QString where = scene.laneName(lane) + ", " + headText(place.layer, place.head) + '\n';
+        const QString where = name + ", " + headText(place.layer, place.head) + '\n';
         if (magnitudes.empty()) {
             const bool measured = scene.run->head(lane, place.layer, place.head) != nullptr;
             return QString(where + (measured ? "No scales here" : "Not measured"));
@@ -120,115 +107,128 @@ Panel scaleMap(const Scene& scene, int lane, BinSpan span) {
     return panel;
 }
 
+Figure nothingInHead(const Scene& scene, const QString& title) {
+    const Place& place = scene.place;
+    const bool measured = scene.run->values(place.layer, place.head, place.side) != nullptr;
+    return measured ? blankFigure(title, "Nothing here is finite and above zero.")
+                    : scene.notMeasured(title, scalesCome);
+}
+
 }  // namespace
 
 Figure scaleMapsFigure(const Scene& scene) {
-    const RunSnapshot& run = *scene.run;
     const QString title = sideName(scene.place.side) + " scales of every layer and head";
+    const std::vector<int> lanes = distinctLanes(scene);
     BinSpan span;
-    for (int lane = 0; lane < run.laneCount(); ++lane) {
-        if (!run.setsSharedAxes(lane)) continue;
-        for (int column = 0; column < run.layerCount() * run.mostHeads; ++column) {
-            span.include(ofHead(scene, lane, column / run.mostHeads, column % run.mostHeads), scaled(scene, lane));
-        }
+    for (const int lane : lanes) {
+        if (!scene.run->setsSharedAxes(lane)) continue;
+        for (const auto& layer : scene.run->spreads[lane]) span.include(layer[scene.place.side].span);
     }
     if (span.empty()) return scene.notMeasured(title, scalesCome);
 
     Figure figure = blankFigure(title, {});
+    figure.about = toQString(metrics::scale.description) + " Each column is one KV head's histogram.";
     figure.wraps = true;
-    figure.y = span.axis();
+    figure.y = axisOver(magnitudeLabel, edgesOf(span), Spacing::Logarithmic);
     figure.colours = PlotAxis{"Share of the head (%)", {faintestPercent, 100}, Spacing::Logarithmic};
-    for (int lane = 0; lane < run.laneCount(); ++lane) figure.panels.push_back(scaleMap(scene, lane, span));
+    const int mostColumns = qCeil(scene.pixelsAcross / std::sqrt(lanes.size()));
+    for (const int lane : lanes) figure.panels.push_back(scaleMap(scene, lane, span, mostColumns));
     return figure;
 }
 
 Figure headScalesFigure(const Scene& scene) {
     const Place place = scene.place;
     const QString title = sideName(place.side) + " scales of " + headText(place.layer, place.head);
-    const std::vector<int> lanes = curveLanes(scene);
+    std::vector<std::pair<int, Magnitudes>> histograms;
     BinSpan span;
-    for (const int lane : lanes) {
-        if (scene.run->setsSharedAxes(lane))
-            span.include(ofHead(scene, lane, place.layer, place.head), scaled(scene, lane));
+    for (const int lane : distinctLanes(scene)) {
+        const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
+        if (scene.run->setsSharedAxes(lane)) span.include(spanOf(magnitudes, scaled(scene, lane)));
+        if (!magnitudes.empty()) histograms.emplace_back(lane, magnitudes);
     }
-    const bool measured = scene.run->values(place.layer, place.head, place.side) != nullptr;
-    if (span.empty() && measured) return blankFigure(title, "Nothing here is finite and above zero.");
-    if (span.empty()) return scene.notMeasured(title, scalesCome);
+    if (span.empty()) return nothingInHead(scene, title);
 
     Figure figure = blankFigure(title, {});
+    figure.about = "The share of each format's scales in bins of a quarter octave.";
     Panel& panel = figure.panels.emplace_back();
     Range percents{0, 0};
-    for (const int lane : lanes) {
-        const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
-        if (magnitudes.empty()) continue;
-        Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == place.lane));
+    for (const auto& [lane, magnitudes] : histograms) {
+        Curve& curve = addScaleCurve(scene, figure, lane);
         curve.steps = true;
         for (int bin = span.first - 1; bin <= std::min(span.last + 1, magnitudeBins - 1); ++bin) {
             curve.add(magnitudeOfBin(bin + 0.5), magnitudes.percentIn(bin));
             percents.include(1.05 * magnitudes.percentIn(bin));
         }
-        figure.legend.push_back(curveKey(scene, lane));
     }
-    panel.x = span.axis();
-    figure.y = axisOver("Share per quarter octave (%)", percents, Spacing::Linear);
-    panel.describe = [scene, lanes](QPointF point) {
-        const int bin = binOfMagnitude(point.x());
-        QString text = binText(bin);
-        for (const int lane : lanes) {
-            const Magnitudes magnitudes = ofHead(scene, lane, scene.place.layer, scene.place.head);
-            if (magnitudes.empty()) continue;
-            text += '\n' + curveKey(scene, lane).name + ": " + numberText(magnitudes.percentIn(bin), 3) + '%';
-        }
-        return text;
-    };
+    panel.x = axisOver(magnitudeLabel, edgesOf(span), Spacing::Logarithmic);
+    figure.y = axisOver("Share of the head (%)", percents, Spacing::Linear);
+    describeCurves(
+        panel, [](double x) { return binText(binOfMagnitude(x)); }, [](double y) { return numberText(y, 3) + '%'; });
     return figure;
 }
 
 Figure layerScalesFigure(const Scene& scene) {
+    const RunSnapshot& run = *scene.run;
     const QString title = "Median " + sideName(scene.place.side) + " scale by layer (band: middle 80%)";
-    const std::vector<int> lanes = curveLanes(scene);
-    const auto quantile = [](const Magnitudes& magnitudes, double share) {
-        return magnitudes.onlyZeros() ? NAN : magnitudeOfBin(magnitudes.quantileBin(share) + 0.5);
-    };
     Figure figure = blankFigure(title, {});
+    figure.about = toQString(metrics::scale.description);
     Panel& panel = figure.panels.emplace_back();
     Range range;
-    for (const int lane : lanes) {
-        Curve& curve = panel.curves.emplace_back(lanePen(lane, lane == scene.place.lane));
-        for (int layer = 0; layer < scene.run->layerCount(); ++layer) {
-            const Magnitudes magnitudes = ofLayer(scene, lane, layer);
-            curve.add(layer, quantile(magnitudes, 0.5));
+    for (const int lane : distinctLanes(scene)) {
+        Curve& curve = addScaleCurve(scene, figure, lane);
+        for (int layer = 0; layer < run.layerCount(); ++layer) {
+            const ScaleSpread& spread = run.spreads[lane][layer][scene.place.side];
+            curve.add(layer, spread.median);
             // A layer without scales leaves a gap, and one between two gaps would not show as a line.
-            curve.dots |= magnitudes.onlyZeros() && scene.run->head(lane, layer, 0) != nullptr;
-            if (scene.run->setsSharedAxes(lane)) {
-                range.include(quantile(magnitudes, 0.1));
-                range.include(quantile(magnitudes, 0.9));
+            curve.dots |= spread.span.empty() && run.head(lane, layer, 0) != nullptr;
+            if (run.setsSharedAxes(lane)) {
+                range.include(spread.low);
+                range.include(spread.high);
             }
-            if (lane != scene.place.lane) continue;
-            curve.lowest << quantile(magnitudes, 0.1);
-            curve.highest << quantile(magnitudes, 0.9);
+            if (!standsForSelected(scene, lane)) continue;
+            curve.lowest << spread.low;
+            curve.highest << spread.high;
         }
-        figure.legend.push_back(curveKey(scene, lane));
     }
     if (range.empty()) return scene.notMeasured(title, scalesCome);
 
-    figure.y = axisOver("Model units", range, Spacing::Logarithmic);
-    panel.x = scene.layerAxis();
-    panel.marker = scene.place.layer;
-    panel.pick = [scene](QPointF point) {
-        Place place = scene.place;
-        place.layer = itemAt(point.x(), scene.run->layerCount());
-        scene.selection->select(place);
-    };
-    panel.describe = [scene, lanes, quantile](QPointF point) {
-        const int layer = itemAt(point.x(), scene.run->layerCount());
-        QString text = QString("Median of layer %1").arg(layer);
-        for (const int lane : lanes) {
-            const double median = quantile(ofLayer(scene, lane, layer), 0.5);
-            text += '\n' + curveKey(scene, lane).name + ": " + valueText(metrics::scale, median);
+    figure.y = axisOver("Scale (model units)", range, Spacing::Logarithmic);
+    scene.alongLayers(panel);
+    describeCurves(panel, [](double layer) { return "Median of layer " + numberText(layer); }, scaleText);
+    return figure;
+}
+
+Figure positionScalesFigure(const Scene& scene) {
+    const RunSnapshot& run = *scene.run;
+    const Place place = scene.place;
+    const QString title = sideName(place.side) + " scale by position, " + headText(place.layer, place.head);
+    Figure figure = blankFigure(title, {});
+    figure.about = "The mean over all windows, and for the selected format a band from the least to the largest.";
+    Panel& panel = figure.panels.emplace_back();
+    const ValueStats* values = run.values(place.layer, place.head, place.side);
+    Range range;
+    const auto shown = [](double value) { return value > 0 ? value : NAN; };
+    for (const int lane : distinctLanes(scene)) {
+        const HeadStats* stats = run.head(lane, place.layer, place.head);
+        if (stats == nullptr || values == nullptr) continue;
+        const auto& folds = scaled(scene, lane) ? stats->sides[place.side].scalesByPosition : values->tokenPeaks;
+        Curve& curve = addScaleCurve(scene, figure, lane, "each token's largest value");
+        for (const auto [bin, fold] : std::views::enumerate(folds)) {
+            if (fold.count == 0) continue;
+            curve.add((static_cast<double>(bin) + 0.5) * run.start.positionsPerBin - 0.5,
+                      shown(static_cast<double>(fold.sum) / fold.count));
+            if (!standsForSelected(scene, lane)) continue;
+            curve.lowest << (fold.lowest > 0 ? fold.lowest : curve.y.back());
+            curve.highest << shown(fold.highest);
         }
-        return text;
-    };
+        if (!run.setsSharedAxes(lane)) continue;
+        for (const double scale : curve.y + curve.lowest + curve.highest) range.include(scale);
+    }
+    if (range.empty()) return nothingInHead(scene, title);
+
+    figure.y = axisOver("Scale (model units)", range, Spacing::Logarithmic);
+    scene.alongPositions(panel, 0);
+    describeCurves(panel, [](double x) { return "Mean around position " + numberText(std::ceil(x), 9); }, scaleText);
     return figure;
 }
 

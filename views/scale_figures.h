@@ -5,11 +5,17 @@
 // All are of the selected side, K or V.
 namespace kvscope {
 
-// A panel a lane, with a column for each layer and head.
+// A panel for the values and one for each lane with scales, with a column for each layer and head.
 Figure scaleMapsFigure(const Scene& scene);
 // The selected head's column of each map, as curves.
 Figure headScalesFigure(const Scene& scene);
 // Each layer's median and spread.
 Figure layerScalesFigure(const Scene& scene);
+Figure positionScalesFigure(const Scene& scene);
+// The selected head's values under each format's range.
+Figure rangesFigure(const Scene& scene);
+
+constexpr auto magnitudeLabel = "Magnitude (model units)";
+constexpr auto scalesCome = "Scales come layer by layer with the first tokens.";
 
 }  // namespace kvscope

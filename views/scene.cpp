@@ -8,6 +8,36 @@
 
 namespace kvscope {
 
+Scene sceneOf(Selection& selection) {
+    return {selection.run(), selection.place(), &selection, selection.baseline()};
+}
+
+Place Scene::placeAt(int lane, int layer, int head) const {
+    return {lane, layer, head, place.side, place.window, place.position, place.channel};
+}
+
+std::optional<LaneOfRun> Scene::counterpart(int lane) const {
+    const std::optional<LaneOfRun> other = baseline.counterpart(*run, lane);
+    return baseline.isReference() || other == LaneOfRun{run.get(), lane} ? std::nullopt : other;
+}
+
+bool Scene::timesCompare() const {
+    const Comparability& comparability = selection->comparability();
+    return !baseline.run ||
+           (comparability.sameKernelDevice && comparability.sameShape && baseline.run->start.ctx == run->start.ctx);
+}
+
+QString Scene::change(int lane, const std::function<double(const LaneOfRun&)>& figure) const {
+    const std::optional<LaneOfRun> other = counterpart(lane);
+    const QString text = other ? changeText(figure({run.get(), lane}), figure(*other)) : QString();
+    return text.isEmpty() ? text : " · " + text;
+}
+
+Curve& Scene::addCurve(Figure& figure, int lane) const {
+    if (figure.panels.size() == 1) figure.laneLegend.push_back(laneLineKey(lane));
+    return figure.panels.back().curves.emplace_back(laneName(lane), lanePen(lane, lane == place.lane));
+}
+
 QString Scene::laneName(int lane) const {
     return toQString(run->start.lanes[lane].name);
 }
@@ -65,10 +95,34 @@ Panel Scene::barsOfLanes(const Metric& metric, const std::vector<double>& values
     return panel;
 }
 
+QString Scene::errandText(Errand errand, const QString& offer) const {
+    const ErrandStatus& status = selection->errands().status(errand);
+    if (status.mayStart()) return offer;
+    return status.state == ErrandStatus::State::Working ? "It is being measured." : status.text;
+}
+
 void Scene::markIdleRows(Panel& panel, int firstLane) const {
     for (int lane = firstLane; lane < run->laneCount(); ++lane) {
         if (run->lanes[lane].quantizedNothing()) panel.rowMessages[lane - firstLane] = toQString(quantizedNothingText);
     }
+}
+
+void Scene::alongLayers(Panel& panel) const {
+    panel.x = layerAxis();
+    panel.marker = place.layer;
+    panel.pick = [scene = *this](QPointF point) {
+        const Place& place = scene.place;
+        scene.selection->select(scene.placeAt(place.lane, itemAt(point.x(), scene.run->layerCount()), place.head));
+    };
+}
+
+void Scene::alongPositions(Panel& panel, int first) const {
+    panel.x = {"Position in the window (tokens)", {first - 0.5, run->start.ctx - 0.5}, Spacing::Whole};
+    panel.marker = place.position;
+    panel.pick = [selection = selection, chosen = place](QPointF point) mutable {
+        chosen.position = qRound(point.x());
+        selection->select(chosen);
+    };
 }
 
 PlotAxis Scene::layerAxis() const {
@@ -78,6 +132,36 @@ PlotAxis Scene::layerAxis() const {
 Figure Scene::notMeasured(const QString& title, const QString& comes) const {
     return blankFigure(title,
                        run->results.end ? "The run ended without measuring this." : "Not measured yet. " + comes);
+}
+
+void describeCurves(Panel& panel, std::function<QString(double)> place, std::function<QString(double)> value) {
+    panel.describe = [curves = panel.curves, place = std::move(place), value = std::move(value)](QPointF point) {
+        std::optional<double> x;
+        QString text;
+        for (const Curve& curve : curves) {
+            if (curve.x.isEmpty() || curve.name.isEmpty()) continue;
+            const qsizetype index = curve.nearest(x.value_or(point.x()));
+            if (!x) x = curve.x[index];
+            if (curve.x[index] == x) text += '\n' + curve.name + ": " + value(curve.y[index]);
+        }
+        return x ? place(*x) + text : text;
+    };
+}
+
+QString qualitySource(const RunSnapshot& run) {
+    return (run.start.recording ? "Recording, measured on " : "Measured on ") + toQString(run.start.device) + '.';
+}
+
+QString timingSource(const RunSnapshot& run, const KernelSource& source) {
+    return (run.start.recording ? "Recording, timed on " : "Timed on ") + toQString(source.device) + " by " +
+           toQString(timerLabel(source.timer)) + '.';
+}
+
+QString bothSources(const RunSnapshot& run) {
+    const KernelSource kernels = run.results.kernelSource();
+    const QString quality = qualitySource(run).chopped(1);
+    const QString elsewhere = kernels.device == run.start.device ? "" : " on " + toQString(kernels.device);
+    return quality + "; kernels timed" + elsewhere + " by " + toQString(timerLabel(kernels.timer)) + '.';
 }
 
 int itemAt(double coordinate, int count) {
@@ -91,6 +175,11 @@ QString labelWithUnit(const Metric& metric) {
 
 QString valueText(const Metric& metric, double value) {
     return toQString(metric.format(value));
+}
+
+QString signedText(const Metric& metric, double difference) {
+    if (!std::isfinite(difference)) return valueText(metric, -std::abs(difference));
+    return (difference < 0 ? "−" : "+") + valueText(metric, std::abs(difference));
 }
 
 QString headText(int layer, int head) {

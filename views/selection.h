@@ -1,37 +1,31 @@
 #pragma once
 
 #include <QObject>
+#include <QThreadPool>
 
+#include "views/baseline.h"
 #include "views/errands.h"
-#include "views/run_snapshot.h"
 
 namespace kvscope {
-
-// What differences are taken from: a lane of the run on show, or another run.
-struct Baseline {
-    static constexpr int sameFormat = -1;
-
-    Run run;       // null for the run on show
-    QString name;  // of that other run
-    int lane = 0;  // in the baseline's run; sameFormat sets each format against its namesake in another run
-
-    bool isReference() const { return !run && lane == 0; }
-    bool operator==(const Baseline&) const = default;
-};
 
 // The run on show, the one place in it that all views point at, and the baseline. Both always lie within their runs.
 class Selection : public QObject {
     Q_OBJECT
 
 public:
-    using QObject::QObject;
+    Selection();
 
     // Null before the first run.
     const Run& run() const { return m_run; }
     const Place& place() const { return m_place; }
     const Baseline& baseline() const { return m_baseline; }
+    // Of the run on show and the baseline's.
+    const Comparability& comparability() const { return m_comparability; }
+    // Empty while the baseline is the reference, and until they are worked out.
+    const KlDifferences& differences() const { return m_differences; }
     Errands& errands() { return m_errands; }
 
+    // Until the user chooses a place in a run, the place follows its worst head.
     void setRun(Run run);
     void select(const Place& place);
     void selectLane(int lane);
@@ -49,17 +43,25 @@ signals:
     void runChanged();
     void placeChanged();
     void baselineChanged();
+    void differencesChanged();
     void viewWanted(const QString& name);
     // The user wants to choose a saved run as the baseline.
     void baselineRunWanted();
 
 private:
     Place withinRun(Place place) const;
+    // `anew` drops the differences at once. Otherwise they stay until later ones come.
+    void compareWithBaseline(bool anew);
 
     Run m_run;
     Place m_place{.lane = 1};
+    bool m_placeChosen = false;
     Baseline m_baseline;
+    Comparability m_comparability;
+    KlDifferences m_differences;
+    int m_comparison = 0;  // counts them, so that a late result is known
     Errands m_errands;
+    QThreadPool m_worker;
 };
 
 }  // namespace kvscope

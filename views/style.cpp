@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "engine/support/wording.h"
 #include "kernels/page_layout.h"
 
 namespace kvscope {
@@ -15,8 +16,11 @@ constexpr std::array<QRgb, 12> formatColours{0x0f7fc4, 0xe69f00, 0x009e73, 0xcc7
 constexpr int solidLines = 6;
 constexpr QRgb referenceColour = 0x858b93;
 
-QColor overBase(const QPalette& palette, QPalette::ColorRole role, double strength) {
-    const QColor ink = palette.color(QPalette::Active, role);
+bool isDark(const QPalette& palette) {
+    return palette.color(QPalette::Base).lightness() < 128;
+}
+
+QColor overBase(const QPalette& palette, const QColor& ink, double strength) {
     const QColor ground = palette.color(QPalette::Active, QPalette::Base);
     const auto mix = [&](int from, int to) { return qRound(std::lerp(from, to, strength)); };
     return {mix(ground.red(), ink.red()), mix(ground.green(), ink.green()), mix(ground.blue(), ink.blue())};
@@ -30,19 +34,36 @@ QColor laneColour(int lane) {
 
 QPen lanePen(int lane, bool selected) {
     constexpr std::array styles{Qt::SolidLine, Qt::DashLine, Qt::DotLine, Qt::DashDotLine, Qt::DashDotDotLine};
-    return {laneColour(lane), selected ? 2.5 : 1.3, styles[std::max(lane - 1, 0) / solidLines % styles.size()]};
+    return {laneColour(lane), selected ? 2.5 : 1, styles[std::max(lane - 1, 0) / solidLines % styles.size()]};
 }
 
 QColor alarmColour() {
     return {0xe5, 0x3e, 0x3e};
 }
 
+std::vector<QColor> magnitudeColours() {
+    return {0x440154, 0x472d7b, 0x3b528b, 0x2c728e, 0x21918c, 0x28ae80, 0x5ec962, 0xaddc30, 0xfde725};
+}
+
+std::vector<QColor> differenceColours(const QPalette& palette) {
+    if (isDark(palette)) return {0xb5ddff, 0x3a88d0, 0x303238, 0xd0781e, 0xffdca0};
+    return {0x0a3f80, 0x4d9bd6, 0xefefef, 0xeb9633, 0x803600};
+}
+
+QColor accentTint(const QPalette& palette, double strength) {
+    return overBase(palette, isDark(palette) ? 0xa85800 : 0xf28c00, strength);
+}
+
+QColor linkColour(const QPalette& palette) {
+    return isDark(palette) ? 0x7ab8ff : 0x0b5fb8;
+}
+
 QColor inkColour(const QPalette& palette, double strength) {
-    return overBase(palette, QPalette::Text, strength);
+    return overBase(palette, palette.color(QPalette::Active, QPalette::Text), strength);
 }
 
 QColor selectionTint(const QPalette& palette) {
-    return overBase(palette, QPalette::Highlight, 0.25);
+    return overBase(palette, palette.color(QPalette::Active, QPalette::Highlight), 0.25);
 }
 
 QString toQString(std::string_view text) {
@@ -57,6 +78,37 @@ QString numberText(double value, int digits) {
 
 QString sideName(int side) {
     return side == Keys ? "K" : "V";
+}
+
+ByteUnit unitFor(double largest) {
+    ByteUnit unit;
+    for (const char* name : {"KiB", "MiB", "GiB"}) {
+        if (largest >= 2048 * unit.bytes) unit = {1024 * unit.bytes, name};
+    }
+    return unit;
+}
+
+QString bytesText(double bytes) {
+    return toQString(formatBytes(bytes));
+}
+
+QString changeText(double value, double baseline) {
+    const double percent = 100 * (value / baseline - 1);
+    if (!std::isfinite(percent)) return {};
+    return (percent < 0 ? "−" : "+") + numberText(std::abs(percent), 3) + '%';
+}
+
+QString copiedLine(const QStringList& cells) {
+    QStringList safe;
+    for (const QString& cell : cells) {
+        QString text = cell.simplified();
+        bool isNumber = false;
+        text.toDouble(&isNumber);
+        // A run may come from anyone. A leading quote would be stripped from what follows it.
+        if (!isNumber && text.size() > 1 && QString("=+-@\"").contains(text.front())) text.prepend('\'');
+        safe << text;
+    }
+    return safe.join('\t') + '\n';
 }
 
 QString plainTooltip(const QString& text) {

@@ -58,8 +58,13 @@ Ticks ticksOf(const PlotAxis& axis, double room) {
     double step = roundedUp((axis.range.high - axis.range.low) / room);
     if (axis.spacing == Spacing::Whole) step = std::max(step, 1.0);
     Ticks ticks;
-    for (int count = qCeil(axis.range.low / step); count * step <= axis.range.high; ++count) {
-        ticks[count * step] = numberText(count * step);
+    // Zoomed far in, neighbours differ only in their later digits.
+    const double largest = std::max({std::abs(axis.range.low), std::abs(axis.range.high), step});
+    const int digits = std::max(4, qCeil(std::log10(largest / step)) + 1);
+    for (auto count = static_cast<int64_t>(std::ceil(axis.range.low / step));; ++count) {
+        const double value = static_cast<double>(count) * step;
+        if (!(value <= axis.range.high)) break;
+        ticks[value] = step < 1 ? QString::number(value, 'g', digits) : numberText(value, digits);
     }
     return ticks;
 }
@@ -68,6 +73,16 @@ double shareAlong(const PlotAxis& axis, double value) {
     const auto [low, high] = axis.range;
     if (axis.spacing == Spacing::Logarithmic) return std::log(value / low) / std::log(high / low);
     return (value - low) / (high - low);
+}
+
+double valueAlong(const PlotAxis& axis, double share) {
+    const auto [low, high] = axis.range;
+    return axis.spacing == Spacing::Logarithmic ? low * std::pow(high / low, share) : std::lerp(low, high, share);
+}
+
+PlotAxis signedAxis(const QString& label, double largest) {
+    const double reach = largest > 0 ? largest : 1;
+    return {label, {-reach, reach}};
 }
 
 PlotAxis axisOver(const QString& label, Range range, Spacing spacing) {

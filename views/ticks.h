@@ -14,6 +14,12 @@ Ticks ticksOf(const PlotAxis& axis, double room);
 // Where a value lies on the axis, from 0 to 1.
 double shareAlong(const PlotAxis& axis, double value);
 
+// The reverse of shareAlong.
+double valueAlong(const PlotAxis& axis, double share);
+
+// From -largest to largest.
+PlotAxis signedAxis(const QString& label, double largest);
+
 // An axis over the range that is never of zero length. A logarithmic one ends on 1, 2 or 5 times a power of ten.
 PlotAxis axisOver(const QString& label, Range range, Spacing spacing);
 

@@ -7,18 +7,25 @@
 #include <QScrollArea>
 
 #include "views/figure_widget.h"
+#include "views/lane_strip.h"
 #include "views/plain_label.h"
 
 namespace kvscope {
+namespace {
+
+// In line heights: with less, figures side by side would not fit.
+constexpr int narrowLines = 60;
+
+}  // namespace
 
 View::View(const QString& name, const QString& purpose, Selection& selection)
     : m_selection(selection),
       m_purpose(purpose),
       m_emptyState(mutedLabel("emptyState")),
       m_content(new QWidget),
-      m_choices(new QHBoxLayout),
+      m_controls(new QHBoxLayout),
       m_scroll(new QScrollArea),
-      m_grid(new QGridLayout),
+      m_body(new QVBoxLayout),
       m_footnote(mutedLabel("footnote")) {
     setObjectName(name);
     setBackgroundRole(QPalette::Base);
@@ -26,22 +33,22 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     m_emptyState->setText(purpose + "\n\nPress Run to compare the formats, or open a saved run.");
     m_emptyState->setAlignment(Qt::AlignCenter);
     m_footnote->setContentsMargins(8, 2, 8, 4);
-    m_choices->setSpacing(6);
-    m_choices->addStretch();
+    m_controls->setSpacing(6);
+    m_controls->addStretch();
 
     auto* content = new QVBoxLayout(m_content);
     content->setContentsMargins({});
     content->setSpacing(0);
-    content->addLayout(m_choices);
+    content->addLayout(m_controls);
     // Many formats need more height than the view has.
     m_scroll->setFrameShape(QFrame::NoFrame);
     m_scroll->setBackgroundRole(QPalette::Base);
+    m_scroll->setFocusPolicy(Qt::NoFocus);
     m_scroll->setWidgetResizable(true);
     m_scroll->setWidget(new QWidget);
-    m_scroll->widget()->setLayout(m_grid);
-    m_grid->setContentsMargins({});
-    m_grid->setVerticalSpacing(0);
-    m_grid->setHorizontalSpacing(fontMetrics().height() / 2);
+    m_scroll->widget()->setLayout(m_body);
+    m_body->setContentsMargins({});
+    m_body->setSpacing(0);
     content->addWidget(m_scroll, 1);
     content->addWidget(m_footnote);
     auto* layout = new QVBoxLayout(this);
@@ -54,22 +61,29 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     m_redrawTimer.callOnTimeout(this, &View::redraw);
     connect(&selection, &Selection::runChanged, this, &View::invalidate);
     connect(&selection, &Selection::placeChanged, this, &View::invalidate);
+    connect(&selection, &Selection::baselineChanged, this, &View::invalidate);
 }
 
-void View::addFigure(const QString& name, int row, int stretch, MakeFigure make) {
-    int column = 0;
-    while (m_grid->itemAtPosition(row, column) != nullptr) ++column;
-    m_figures.emplace_back(new FigureWidget(name), std::move(make));
-    m_grid->addWidget(m_figures.back().first, row, column);
-    m_grid->setColumnStretch(column, stretch);
-    m_grid->setRowStretch(row, 1);
+QBoxLayout* View::addRow(int stretch) {
+    QBoxLayout* row = m_rows.emplace_back(new QHBoxLayout);
+    row->setSpacing(fontMetrics().height() / 2);
+    m_body->addLayout(row, stretch);
+    return row;
 }
 
-void View::addTallFigure(const QString& name, int stretch, MakeFigure make) {
-    const int column = m_grid->columnCount();
-    m_figures.emplace_back(new FigureWidget(name), std::move(make));
-    m_grid->addWidget(m_figures.back().first, 0, column, -1, 1);
-    m_grid->setColumnStretch(column, stretch);
+QWidget* View::newFigure(const QString& name, std::function<Figure(const Scene&)> make) {
+    return m_figures.emplace_back(new FigureWidget(name, std::move(make)));
+}
+
+void View::addControl(const QString& label, QWidget* control) {
+    m_controls->setContentsMargins(8, 6, 8, 0);
+    if (!label.isEmpty()) {
+        auto* caption = new QLabel(label);
+        caption->setBuddy(control);
+        m_controls->insertWidget(m_controls->count() - 1, caption);
+    }
+    const bool grows = (control->sizePolicy().horizontalPolicy() & QSizePolicy::ExpandFlag) != 0;
+    m_controls->insertWidget(m_controls->count() - 1, control, grows ? 1 : 0);
 }
 
 QComboBox* View::addChoice(const QString& name, const QString& label, const QStringList& options) {
@@ -77,31 +91,42 @@ QComboBox* View::addChoice(const QString& name, const QString& label, const QStr
     choice->setObjectName(name);
     choice->addItems(options);
     choice->setMaxVisibleItems(static_cast<int>(options.size()));
-    auto* caption = new QLabel(label);
-    caption->setBuddy(choice);
-    m_choices->setContentsMargins(8, 6, 8, 0);
-    m_choices->insertWidget(m_choices->count() - 1, caption);
-    m_choices->insertWidget(m_choices->count() - 1, choice);
+    addControl(label, choice);
     connect(choice, &QComboBox::currentIndexChanged, this, &View::invalidate);
     return choice;
 }
 
+void View::addLaneStrip() {
+    m_laneStrip = new LaneStrip(m_selection);
+    if (m_controls->count() > 1) m_controls->insertSpacing(m_controls->count() - 1, fontMetrics().height());
+    addControl({}, m_laneStrip);
+}
+
 void View::invalidate() {
     m_stale = true;
-    if (isVisible()) m_redrawTimer.start();
+    if (isVisible()) return m_redrawTimer.start();
+    // Or each hidden view would keep a whole snapshot of its own alive.
+    for (FigureWidget* figure : m_figures) figure->release();
 }
 
 void View::redraw() {
     if (!m_selection.run() || !std::exchange(m_stale, false)) return;
-    const Scene scene{m_selection.run(), m_selection.place(), &m_selection};
+    const Scene scene = sceneOf(m_selection);
+    const QString measured = source(*scene.run);
     m_emptyState->hide();
     m_content->show();
-    m_footnote->setText(footnote(scene));
-    for (const auto& [widget, make] : m_figures) widget->setFigure(make(scene));
+    m_footnote->setText(measured + ' ' + footnote(scene));
+    if (m_laneStrip != nullptr) m_laneStrip->setScene(scene);
+    showScene(scene);
+    for (FigureWidget* figure : m_figures) figure->setScene(scene, toQString(scene.run->start.model) + ". " + measured);
+}
+
+QString View::source(const RunSnapshot& run) const {
+    return qualitySource(run);
 }
 
 int View::missingHeight() const {
-    return std::max(0, m_grid->minimumSize().height() + fontMetrics().height() - m_scroll->viewport()->height());
+    return std::max(0, m_body->minimumSize().height() - m_scroll->viewport()->height());
 }
 
 void View::showEvent(QShowEvent* /*event*/) {
@@ -110,6 +135,11 @@ void View::showEvent(QShowEvent* /*event*/) {
 
 void View::changeEvent(QEvent* event) {
     if (event->type() == QEvent::PaletteChange) invalidate();
+}
+
+void View::resizeEvent(QResizeEvent* /*event*/) {
+    const bool narrow = width() < narrowLines * fontMetrics().height();
+    for (QBoxLayout* row : m_rows) row->setDirection(narrow ? QBoxLayout::TopToBottom : QBoxLayout::LeftToRight);
 }
 
 }  // namespace kvscope

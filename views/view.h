@@ -5,23 +5,23 @@
 
 #include "views/scene.h"
 
+class QBoxLayout;
 class QComboBox;
-class QGridLayout;
-class QHBoxLayout;
 class QLabel;
 class QScrollArea;
 
 namespace kvscope {
 
 class FigureWidget;
+class LaneStrip;
 
-// A row of choices, a grid of figures and a footnote. It redraws only while it is visible, once for any number of
-// changes.
+// A bar of choices, rows of figures and a footnote that names the device. It redraws only while it is visible, once for
+// any number of changes.
 class View : public QWidget {
 public:
-    // `purpose` is shown until there is a run.
     View(const QString& name, const QString& purpose, Selection& selection);
 
+    // One sentence, also shown until there is a run.
     const QString& purpose() const { return m_purpose; }
 
     // Brings the view up to date now.
@@ -30,31 +30,40 @@ public:
     int missingHeight() const;
 
 protected:
-    using MakeFigure = std::function<Figure(const Scene&)>;
-
-    // Goes after the figures that the row has already. `stretch` is its column's share of the width.
-    void addFigure(const QString& name, int row, int stretch, MakeFigure make);
-    // A last column, as high as all rows.
-    void addTallFigure(const QString& name, int stretch, MakeFigure make);
+    // `stretch` is its share of the height. In a narrow view, a row's parts go beneath each other.
+    QBoxLayout* addRow(int stretch);
+    // The caller puts it in a row.
+    QWidget* newFigure(const QString& name, std::function<Figure(const Scene&)> make);
+    void addControl(const QString& label, QWidget* control);
     QComboBox* addChoice(const QString& name, const QString& label, const QStringList& options);
+    // Goes after the controls.
+    void addLaneStrip();
 
+    Selection& selection() const { return m_selection; }
+    void invalidate();
+
+    // Updates what is not a figure.
+    virtual void showScene(const Scene& /*scene*/) {}
+    // Where the view's data was measured.
+    virtual QString source(const RunSnapshot& run) const;
     virtual QString footnote(const Scene& scene) const = 0;
 
     void showEvent(QShowEvent* event) override;
     void changeEvent(QEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
 
 private:
-    void invalidate();
-
     Selection& m_selection;
     QString m_purpose;
     QLabel* m_emptyState;
     QWidget* m_content;
-    QHBoxLayout* m_choices;
+    QBoxLayout* m_controls;
+    LaneStrip* m_laneStrip = nullptr;
     QScrollArea* m_scroll;
-    QGridLayout* m_grid;
+    QBoxLayout* m_body;
     QLabel* m_footnote;
-    std::vector<std::pair<FigureWidget*, MakeFigure>> m_figures;
+    std::vector<QBoxLayout*> m_rows;
+    std::vector<FigureWidget*> m_figures;
     QTimer m_redrawTimer;
     bool m_stale = true;
 };

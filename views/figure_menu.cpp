@@ -1,0 +1,75 @@
+#include <QClipboard>
+#include <QFileDialog>
+#include <QGuiApplication>
+#include <QMenu>
+#include <QMessageBox>
+#include <QToolButton>
+
+#include "views/figure_widget.h"
+
+namespace kvscope {
+
+void FigureWidget::addMenu() {
+    const auto add = [this](const QString& name, const QString& text, const std::function<void()>& command) {
+        QAction* action = addAction(text, this, command);
+        action->setObjectName(name);
+        action->setShortcutContext(Qt::WidgetWithChildrenShortcut);
+        return action;
+    };
+    add("copyData", "&Copy data", [this] {
+        QGuiApplication::clipboard()->setText(dataText());
+    })->setShortcut(QKeySequence::Copy);
+    add("copyImage", "Copy &image", [this] { QGuiApplication::clipboard()->setImage(imageOf(m_figure, sheet())); });
+    for (const QString kind : {"PNG", "SVG", "PDF"}) {
+        add("save" + kind, "Save as " + kind + "…", [this, kind] { askToSave(kind.toLower()); });
+    }
+    setContextMenuPolicy(Qt::ActionsContextMenu);
+
+    m_menuButton->setText("⋯");
+    m_menuButton->setToolTip("Save this plot or copy its data");
+    m_menuButton->setAccessibleName(m_menuButton->toolTip());
+    m_menuButton->setAutoRaise(true);
+    m_menuButton->setFocusPolicy(Qt::NoFocus);
+    m_menuButton->hide();
+    connect(m_menuButton, &QToolButton::clicked, this, [this] {
+        auto* menu = new QMenu(this);
+        menu->setAttribute(Qt::WA_DeleteOnClose);
+        menu->addActions(actions());
+        menu->popup(m_menuButton->mapToGlobal(m_menuButton->rect().bottomLeft()));
+    });
+}
+
+void FigureWidget::askToSave(const QString& suffix) {
+    auto* dialog = new QFileDialog(this, "Save the plot", {}, suffix.toUpper() + " (*." + suffix + ")");
+    dialog->setAttribute(Qt::WA_DeleteOnClose);
+    dialog->setAcceptMode(QFileDialog::AcceptSave);
+    dialog->setDefaultSuffix(suffix);
+    dialog->selectFile(objectName() + '.' + suffix);
+    connect(dialog, &QFileDialog::fileSelected, this, [this](const QString& path) {
+        const auto saved = save(path);
+        if (saved) return;
+        auto* box = new QMessageBox(QMessageBox::Warning, "The plot was not saved", {}, QMessageBox::Ok, this);
+        box->setAttribute(Qt::WA_DeleteOnClose);
+        box->setTextFormat(Qt::PlainText);
+        box->setText(saved.error());
+        box->open();
+    });
+    dialog->open();
+}
+
+Sheet FigureWidget::sheet() const {
+    return {size(), font(), palette(), m_source};
+}
+
+QString FigureWidget::dataText() const {
+    if (!m_scene.run) return dataOf(m_figure);
+    Scene unfolded = m_scene;
+    unfolded.pixelsAcross = Scene{}.pixelsAcross;
+    return dataOf(m_make(unfolded));
+}
+
+std::expected<void, QString> FigureWidget::save(const QString& path) const {
+    return saveFigure(m_figure, sheet(), path);
+}
+
+}  // namespace kvscope

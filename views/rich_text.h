@@ -1,0 +1,28 @@
+#pragma once
+
+#include <QTextBrowser>
+
+#include "views/scene.h"
+
+namespace kvscope {
+
+// Text that a view writes as HTML. It loads nothing, and its links only reveal places in the run.
+class RichText : public QTextBrowser {
+public:
+    explicit RichText(const QString& name, Selection* selection = nullptr);
+
+    // Keeps the reader's place, and costs nothing if the text is the same.
+    void showHtml(const QString& html);
+
+private:
+    QString m_html;
+};
+
+// Pieces of that HTML. Users' strings must pass through the first.
+QString escaped(std::string_view text);
+QString inColour(const QString& html, const QColor& colour);
+// A lane's name after a sample of its colour.
+QString laneHtml(const Scene& scene, int lane);
+QString linkHtml(const QString& html, const QString& view, const Place& place, const QPalette& palette);
+
+}  // namespace kvscope
