@@ -16,7 +16,8 @@ constexpr int tinyKvHeads = 2;
 constexpr int tinyHeadDim = 32;
 constexpr int tinyVocabulary = 200;
 
-// A Llama with seeded random weights and no tokenizer. `factors` multiply the tensors that they name.
+// A Llama with seeded random weights and no tokenizer. `factors` multiply the tensors that they name, or with
+// "NAME:ROW" one row.
 inline void writeTinyModel(const std::filesystem::path& folder, const std::map<std::string, float>& factors = {}) {
     constexpr int64_t queryHeads = 4;
     constexpr int64_t hidden = queryHeads * tinyHeadDim;
@@ -36,8 +37,12 @@ inline void writeTinyModel(const std::filesystem::path& folder, const std::map<s
     const auto add = [&](const std::string& name, const std::vector<int64_t>& shape) {
         const bool isNorm = shape.size() == 1;
         auto& values = storage.emplace_back(isNorm ? shape[0] : shape[0] * shape[1]);
-        const float factor = factors.contains(name) ? factors.at(name) : 1;
-        for (float& value : values) value = factor * (normal(random) + (isNorm ? 1.0F : 0.0F));
+        const auto factorOf = [&](const std::string& key) { return factors.contains(key) ? factors.at(key) : 1; };
+        for (int64_t row = 0; row * shape.back() < std::ssize(values); ++row) {
+            const float factor = factorOf(name) * factorOf(std::format("{}:{}", name, row));
+            for (float& value : std::span(values).subspan(row * shape.back(), shape.back()))
+                value = factor * (normal(random) + (isNorm ? 1.0F : 0.0F));
+        }
         tensors["model." + name + ".weight"] = {"F32", shape, std::as_bytes(std::span(values))};
     };
     add("embed_tokens", {tinyVocabulary, hidden});

@@ -3,10 +3,13 @@
 #include <QTemporaryDir>
 #include <QTest>
 
+#include "engine/catalog/cached_models.h"
 #include "engine/catalog/hub_cache.h"
+#include "engine/catalog/hub_settings.h"
 #include "engine/hub/blob_file.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
+#include "tests/unit/tiny_model.h"
 
 using namespace kvscope;
 namespace fs = std::filesystem;
@@ -31,6 +34,33 @@ private Q_SLOTS:
         qputenv("HOME", m_home.c_str());
         qputenv("HF_HUB_CACHE", "~/hub");
         qputenv("HF_HUB_OFFLINE", "1");
+    }
+
+    void listsOnlyCachedModelsThatCanRun() {
+        QVERIFY(cachedModels().empty());
+        const std::string commit(40, 'a');
+        const auto cache = [&](const std::string& name) {
+            const fs::path folder = m_home / "hub" / ("models--listed--" + name);
+            testing::writeTinyModel(folder / "snapshots" / commit);
+            fs::create_directories(folder / "refs");
+            writeFile(folder / "refs" / "main", commit);
+            return folder / "snapshots" / commit;
+        };
+        const fs::path whole = cache("whole");
+        fs::remove(cache("no-weights") / "model.safetensors");
+        writeFile(cache("bert") / "config.json", R"({"model_type": "bert"})");
+        writeFile(cache("damaged") / "config.json", "{");
+        const std::vector<CachedModel> models = cachedModels();
+        QCOMPARE(models.size(), 1U);
+        QCOMPARE(models[0].name, "listed/whole");
+        QCOMPARE(models[0].layers, testing::tinyLayers);
+        QCOMPARE(models[0].weightBytes, static_cast<int64_t>(fs::file_size(whole / "model.safetensors")));
+        QVERIFY(isAtHand("listed/whole") && isAtHand(whole) && !isAtHand("listed/no-weights") && !isAtHand(""));
+    }
+
+    void writesTheHomeFolderAsATilde() {
+        QCOMPARE(withoutHome(m_home / "models" / "a"), "~/models/a");
+        QCOMPARE(withoutHome(m_home.string() + "x/a"), m_home.string() + "x/a");
     }
 
     void onlyValidNamesGoToTheHub() {
