@@ -3,6 +3,7 @@
 #include <QHeaderView>
 #include <QKeyEvent>
 
+#include "app/window/roomy_rows.h"
 #include "views/style.h"
 
 namespace kvscope {
@@ -16,6 +17,7 @@ ChoiceList::ChoiceList(const QString& name, const QString& accessibleName) {
     setItemsExpandable(false);
     setIndentation(fontMetrics().height() / 2);
     setTextElideMode(Qt::ElideMiddle);
+    setItemDelegate(new RoomyRows(this));
     header()->setStretchLastSection(false);
     header()->setSectionResizeMode(0, QHeaderView::Stretch);
     header()->setSectionResizeMode(1, QHeaderView::ResizeToContents);

@@ -7,6 +7,7 @@
 #include <QSettings>
 
 #include "app/window/format_texts.h"
+#include "app/window/roomy_rows.h"
 #include "views/style.h"
 
 namespace kvscope {
@@ -56,6 +57,7 @@ FormatList::FormatList(const QStringList& ticked) : m_ticked(ticked), m_own(addG
     header()->setSectionResizeMode(bitsColumn, QHeaderView::ResizeToContents);
     setIndentation(2 * fontMetrics().height() / 3);
     setTextElideMode(Qt::ElideMiddle);
+    setItemDelegate(new RoomyRows(this));
     // Fusion outlines a tick box in a shade of the window's colour, which is lost on a dark list.
     QPalette outline;
     outline.setColor(QPalette::Window, QColor(0xc8, 0xcb, 0xd0));

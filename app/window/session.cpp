@@ -1,7 +1,8 @@
 #include "app/window/session.h"
 
 #include <QFileInfo>
-#include <QTemporaryFile>
+#include <QResource>
+#include <sstream>
 
 #include "app/window/worker_link.h"
 #include "engine/report/reports.h"
@@ -17,10 +18,9 @@ namespace kvscope {
 namespace {
 
 Run readRun(const QString& path) {
-    // A resource has no path that the engine could open.
-    const std::unique_ptr<QFile> copy(path == Session::recordingPath ? QTemporaryFile::createNativeFile(path)
-                                                                     : nullptr);
-    return std::make_shared<const RunSnapshot>(openRun((copy ? copy->fileName() : path).toStdString()));
+    if (path != Session::recordingPath) return snapshotOf(openRun(path.toStdString()));
+    std::istringstream bytes(QResource(path).uncompressedData().toStdString());
+    return snapshotOf(openRun(bytes, "the recording"));
 }
 
 }  // namespace
@@ -89,7 +89,7 @@ void Session::join(std::vector<Record> records, const std::function<void(const Q
         try {
             RunResults results = before->results;
             for (const Record& record : records) results.add(record);
-            joined = std::make_shared<const RunSnapshot>(std::move(results));
+            joined = snapshotOf(std::move(results));
         } catch (const std::exception& error) {
             fault = QString::fromUtf8(error.what());
         }

@@ -132,6 +132,11 @@ void StartView::showEvent(QShowEvent* /*event*/) {
     askWorker();
 }
 
+void StartView::hideEvent(QHideEvent* /*event*/) {
+    m_deviceInquiry.cancel();
+    if (m_forecast->waiting()) m_forecast->cancel({});
+}
+
 void StartView::listRuns() {
     Choices saved;
     for (const QString& path : recents(Recent::Runs)) {

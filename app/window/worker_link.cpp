@@ -1,5 +1,7 @@
 #include "app/window/worker_link.h"
 
+#include <QThreadPool>
+
 namespace kvscope {
 namespace {
 
@@ -8,6 +10,11 @@ constexpr int millisecondsBetweenSnapshots = 200;
 constexpr int restPerSnapshotTime = 20;
 
 }  // namespace
+
+Run snapshotOf(RunResults results) {
+    return {new RunSnapshot(std::move(results)),
+            [](const RunSnapshot* run) { QThreadPool::globalInstance()->start([run] { delete run; }); }};
+}
 
 WorkerLink::WorkerLink(const QString& program, const CompareRequest& request, std::string runPath)
     : m_runPath(std::move(runPath)),
@@ -57,7 +64,7 @@ void WorkerLink::finishFile() {
 void WorkerLink::publish() {
     QElapsedTimer cost;
     cost.start();
-    m_lentTo = std::make_shared<const RunSnapshot>(std::exchange(results(), {}));
+    m_lentTo = snapshotOf(std::exchange(results(), {}));
     emit advanced(m_lentTo, m_saved);
     m_publishTimer->setInterval(
         std::max(millisecondsBetweenSnapshots, restPerSnapshotTime * static_cast<int>(cost.elapsed())));

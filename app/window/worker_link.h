@@ -8,6 +8,9 @@
 
 namespace kvscope {
 
+// Takes long for a large run, and so does freeing it, which is therefore done in the background whoever lets go last.
+Run snapshotOf(RunResults results);
+
 // One comparison. It lives on a thread of its own, where it turns the worker's records into snapshots.
 class WorkerLink : public QObject {
     Q_OBJECT

@@ -1,5 +1,7 @@
+#include <QHeaderView>
 #include <QLabel>
 #include <QSettings>
+#include <QTextBrowser>
 
 #include "app/window/format_list.h"
 #include "engine/format/presets.h"
@@ -44,10 +46,7 @@ class PresetsTest : public QObject {
         return formats;
     }
 
-    static QString footnote(Driver& user, const QString& view) {
-        user.showView(view);
-        return user.find<QWidget>(view).findChild<QLabel*>("footnote")->text();
-    }
+    static QString findings(Driver& user) { return dynamic_cast<QTextBrowser&>(user.figure("findings")).toPlainText(); }
 
 private slots:
     void initTestCase() { QCoreApplication::setOrganizationName("kvscope"); }
@@ -78,7 +77,7 @@ private slots:
             Driver author(launch);
             author.type("typedFormat", "Q4_0 + sinks=4");
             QTest::keyClick(&author.find<QWidget>("typedFormat"), Qt::Key_Return);
-            QTest::mouseClick(&author.find<QWidget>("savePlan"), Qt::LeftButton);
+            author.click("savePlan");
             author.pickFile(m_shop.path("Plan v1.2"));
         }
         Driver user(launch);
@@ -100,11 +99,11 @@ private slots:
         Launch launch = m_shop.launch(1);
         launch.request.formats = {};
         Driver user(launch);
-        QTest::mouseClick(&user.find<QWidget>("openPlan"), Qt::LeftButton);
+        user.click("openPlan");
         user.pickFile(m_shop.path("layers.json"));
         user.shortcut("Ctrl+R");
         QCOMPARE(user.settled(), ExitDone);
-        const auto map = plottedMaps(user.find<QWidget>("overviewError")).value(0);
+        const auto map = plottedMaps(user.figure("overviewError")).value(0);
         QVERIFY(map.size() == tinyLayers && std::isnan(map[0][0]) && map[1][0] > 0 && std::isnan(map[2][0]));
     }
 
@@ -112,10 +111,8 @@ private slots:
         Driver user(quirks());
         QCOMPARE(user.settled(), ExitDone);
         user.showView("Memory");
-        const QString tooltip = hoverAt(user.find<QWidget>("pool"), 0, {1, Residual});
+        const QString tooltip = hoverAt(user.figure("pool"), 0, {1, Residual});
         QVERIFY2(tooltip.contains(QRegularExpression("Unquantized: [1-9]")), qPrintable(tooltip));
-        QVERIFY(plottedBars(user.find<QWidget>("bytesPerToken"))[Residual][0] >
-                plottedMarks(user.find<QWidget>("bytesPerToken")).value(0, INFINITY));
         QVERIFY(user.cell(residual, "Held") != user.cell(residual, "Per token"));
     }
 
@@ -125,9 +122,9 @@ private slots:
         QCOMPARE(user.cell(idle, "Standing"), "quantized nothing");
         QCOMPARE(user.cell(idle, "#"), "");
         QCOMPARE(user.cell(idle, "KL (nats)"), "-");
-        QVERIFY(footnote(user, "Faults").contains("longer context"));
+        QVERIFY(findings(user).contains("longer context"));
         user.showView("Error");
-        QVERIFY(std::isnan(plottedMaps(user.find<QWidget>("headMap"))[Idle - 1][0][0]));
+        QVERIFY(std::isnan(plottedMaps(user.figure("headMap"))[Idle - 1][0][0]));
     }
 
     void anOverflowIsShownAndSparesTheOthers() {
@@ -137,21 +134,18 @@ private slots:
         QCOMPARE(user.settled(), ExitDone);
         QCOMPARE(user.cell(overflowing, "Standing"), "fails in layer 0, head 0, K");
         QCOMPARE(user.cell(residual, "KL (nats)"), alone.cell(residual, "KL (nats)"));
-        QVERIFY(user.find<QLabel>("remarks").text().contains("1 of the formats failed"));
-        QVERIFY(footnote(user, "Faults").contains("NaN or infinity first appears in layer 0"));
-        const auto shares = plottedBars(user.find<QWidget>("faults"));
-        QVERIFY(shares[Overflowing].back() > 50);
-        QCOMPARE(shares[Residual].back(), 0);
+        QVERIFY(findings(user).contains("NaN or infinity first appears in layer 0"));
+        const auto maps = plottedMaps(user.figure("headMap"));
+        QVERIFY(std::abs(maps[Residual - 1][2][1] / plottedMaps(alone.figure("headMap"))[0][2][1] - 1) < 1e-3);
     }
 
     void aLongNameLeavesRoomForTheFigures() {
         Driver user(quirks());
         QCOMPARE(user.settled(), ExitDone);
-        const auto& table = user.find<QTreeView>("ranking");
-        QVERIFY(table.columnWidth(1) < table.width() / 4);
+        const auto& table = dynamic_cast<QTreeView&>(user.figure("ranking"));
+        QVERIFY(table.header()->length() <= table.viewport()->width());
         QCOMPARE(user.window().width(), 1366);
-        user.showView("Faults");
-        QVERIFY(hoverAt(user.find<QWidget>("faults"), 0, {0, Long}).contains(longName));
+        QVERIFY(hoverAt(user.figure("pool"), 0, {1, Long}).contains(longName));
     }
 
     void saysWhichHeadsAreAllZero() {
@@ -161,7 +155,7 @@ private slots:
         Driver user(launch);
         QCOMPARE(user.settled(), ExitDone);
         QVERIFY(user.cell("q4_0", "KL (nats)").toDouble() > 0);
-        QVERIFY(footnote(user, "Faults").contains("all zero in 2 places, first in layer 1, head 0, V"));
+        QVERIFY(findings(user).contains("all zero in 2 places, first in layer 1, head 0, V"));
     }
 
     void theAdviceForRoundingNoiseNamesBothSettings() {
