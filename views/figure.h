@@ -51,6 +51,7 @@ struct PlotAxis {
     QString label;  // with its unit
     Range range;
     Spacing spacing = Spacing::Linear;
+    bool doubles = false;  // a logarithmic axis with its ticks at powers of two
 };
 
 // Row r of a figure reaches from r - rowReach to r + rowReach.
@@ -159,6 +160,8 @@ struct Figure {
     std::vector<Key> laneLegend;    // a view names the formats once for all its figures; a saved one needs its own
     std::optional<Range> wholeX;    // of a figure that zooms
     std::function<QString()> data;  // as tab-separated text, where the marks alone would not tell it
+
+    bool growsDownwards() const { return yPointsDown || !rows.empty(); }
 };
 
 inline Figure blankFigure(const QString& title, const QString& message) {

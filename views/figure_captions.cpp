@@ -9,24 +9,43 @@ namespace {
 class CaptionPainter {
 public:
     CaptionPainter(QPainter& painter, const QFont& font, const QPalette& palette)
-        : m_painter(painter), m_font(font), m_palette(palette) {
-        m_painter.setFont(m_font);
-    }
+        : m_painter(painter), m_font(font), m_letters(Lettering::of(font)), m_palette(palette) {}
 
     void text(const QRect& place, const QString& text, Qt::Alignment alignment, double strength = 1,
               Qt::TextElideMode elision = Qt::ElideRight) {
-        if (text.isEmpty() || place.isEmpty()) return;
         m_painter.setPen(inkColour(m_palette, strength));
-        m_painter.drawText(place, static_cast<int>(alignment | Qt::AlignVCenter) | Qt::TextSingleLine,
-                           m_painter.fontMetrics().elidedText(text, elision, place.width()));
+        m_letters.draw(m_painter, place, text, alignment, elision);
     }
 
     void title(const QRect& place, const QString& title) {
         QFont bold = m_font;
         bold.setBold(true);
-        m_painter.setFont(bold);
-        text(place, title, Qt::AlignLeft);
-        m_painter.setFont(m_font);
+        m_painter.setPen(inkColour(m_palette, 1));
+        Lettering::of(bold).draw(m_painter, place, title, Qt::AlignLeft, Qt::ElideRight);
+    }
+
+    // On a ground of its own, since lines pass behind it.
+    void spotName(const QRect& place, const Spot& spot) {
+        QColor ground = m_palette.color(QPalette::Base);
+        ground.setAlpha(200);
+        m_painter.fillRect(place.adjusted(0, 2, 0, -2), ground);
+        text(place, spot.name, Qt::AlignLeft, spot.hollow ? mutedInk : 1, Qt::ElideMiddle);
+    }
+
+    void ticks(const Figure& figure, const FigureFrame& frame, const PlotAxis& x, const PanelFrame& placed) {
+        const QRect& plot = placed.plot;
+        const int line = m_letters.height();
+        for (const auto& [value, label] : placed.xTicks.asKeyValueRange()) {
+            const int width = m_letters.width(label);
+            const int left = plot.left() + qRound(shareAlong(x, value) * plot.width() - width / 2.0);
+            if (placed.labelsX) text({left, plot.bottom() + tickGap - 1, width, line}, label, Qt::AlignLeft, mutedInk);
+        }
+        for (const auto& [value, label] : frame.yTicks.asKeyValueRange()) {
+            const double share = shareAlong(frame.y, value);
+            const int middle = plot.top() + qRound((figure.growsDownwards() ? share : 1 - share) * plot.height());
+            const QRect place(0, middle - line / 2 - 1, plot.left() - tickGap + 1, line);
+            if (placed.labelsY) text(place, label, Qt::AlignRight, mutedInk);
+        }
     }
 
     void upright(const QRect& place, const QString& label) {
@@ -38,13 +57,14 @@ public:
     }
 
     void message(const QRect& place, const QString& message) {
+        m_painter.setFont(m_font);
         m_painter.setPen(inkColour(m_palette, mutedInk));
         m_painter.drawText(place.adjusted(8, 0, -8, 0), Qt::AlignCenter | Qt::TextWordWrap, message);
     }
 
     void key(QRect place, const Key& key) {
         if (key.selected) m_painter.fillRect(place.adjusted(-2, 0, 2, 0), selectionTint(m_palette));
-        const int sampleWidth = keySampleWidth(m_painter.fontMetrics());
+        const int sampleWidth = keySampleWidth(m_letters);
         const int middle = place.center().y() + 1;
         m_painter.setPen(key.line);
         if (key.isLimit) {
@@ -67,6 +87,7 @@ public:
 private:
     QPainter& m_painter;
     QFont m_font;
+    const Lettering& m_letters;
     QPalette m_palette;
 };
 
@@ -82,7 +103,7 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
     paint.title(frame.title, figure.title);
     if (figure.panels.empty()) return paint.message(frame.body, figure.message);
 
-    const int line = QFontMetrics(font).height();
+    const int line = Lettering::of(font).height();
     paint.upright(frame.yLabel, figure.y.label);
     if (figure.colours) paint.upright(frame.colourLabel, figure.colours->label);
     for (size_t i = 0; i < frame.legend.size(); ++i) paint.key(frame.legend[i], figure.legend[i]);
@@ -102,14 +123,14 @@ void paintCaptions(QPainter& painter, const Figure& figure, const FigureFrame& f
         const Panel& panel = figure.panels[i];
         const PanelFrame& placed = frame.panels[i];
         const QRect firstLine(placed.heading.topLeft(), QSize(placed.heading.width(), line));
+        paint.ticks(figure, frame, panel.x, placed);
         paint.key(firstLine, panel.heading);
         paint.text(firstLine.translated(0, line), panel.subheading, Qt::AlignLeft, mutedInk);
         for (int row = 0; row < panel.rowNotes.size(); ++row) {
             paint.text(besideRow(placed.rowNotes, row), panel.rowNotes[row], Qt::AlignLeft);
         }
         for (size_t spot = 0; spot < placed.spotNames.size(); ++spot) {
-            paint.text(placed.spotNames[spot], panel.spots[spot].name, Qt::AlignLeft,
-                       panel.spots[spot].hollow ? mutedInk : 1, Qt::ElideMiddle);
+            paint.spotName(placed.spotNames[spot], panel.spots[spot]);
         }
         for (const auto& [row, message] : panel.rowMessages.asKeyValueRange()) {
             paint.text(besideRow(placed.plot, row), message, Qt::AlignLeft, mutedInk);

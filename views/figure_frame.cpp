@@ -5,13 +5,12 @@
 namespace kvscope {
 namespace {
 
-constexpr int tickGap = tickLength + tickPadding + 2;
 // In line heights: room for most presets, while a long typed format gives way to the plots.
 constexpr int widestNameLines = 13;
 
-int widest(const QList<QString>& texts, const QFontMetrics& metrics) {
+int widest(const QList<QString>& texts, const Lettering& letters) {
     int width = 0;
-    for (const QString& text : texts) width = std::max(width, metrics.horizontalAdvance(text) + 1);
+    for (const QString& text : texts) width = std::max(width, letters.width(text) + 1);
     return width;
 }
 
@@ -37,12 +36,12 @@ QRect takeRight(QRect& area, int width) {
 }
 
 // At the bottom of the area, in a third of its height. Long names are cut short before any key is left out.
-std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const QFontMetrics& metrics) {
+std::vector<QRect> takeLegend(QRect& area, const std::vector<Key>& keys, const Lettering& letters) {
     constexpr int mostColumns = 4;
     std::vector<QRect> places;
     for (int columns = 1; columns <= mostColumns && places.size() < keys.size(); ++columns) {
-        const int widestKey = (area.width() + metrics.height()) / columns - metrics.height();
-        places = flowKeys(keys, {area.width(), area.height() / 3}, widestKey, metrics);
+        const int widestKey = (area.width() + letters.height()) / columns - letters.height();
+        places = flowKeys(keys, {area.width(), area.height() / 3}, widestKey, letters);
     }
     if (places.empty()) return places;
     const QRect strip = takeBottom(area, places.back().bottom() + 5);
@@ -77,18 +76,18 @@ Ticks partTicks(const Figure& figure, int plotHeight, int line) {
 }
 
 // A label that would reach further than `overhang` past an end is left out, or it would meet the next panel's.
-Ticks xTicksOf(const PlotAxis& axis, int width, int overhang, const QFontMetrics& metrics) {
-    const int labelWidth = widest(ticksOf(axis, width / (3.0 * metrics.height())).values(), metrics);
-    Ticks ticks = ticksOf(axis, width / (labelWidth + 1.5 * metrics.height()));
+Ticks xTicksOf(const PlotAxis& axis, int width, int overhang, const Lettering& letters) {
+    const int labelWidth = widest(ticksOf(axis, width / (3.0 * letters.height())).values(), letters);
+    Ticks ticks = ticksOf(axis, width / (labelWidth + 1.5 * letters.height()));
     for (const auto& [value, label] : ticks.asKeyValueRange()) {
         const double share = shareAlong(axis, value);
-        if (metrics.horizontalAdvance(label) / 2.0 > std::min(share, 1 - share) * width + overhang) label.clear();
+        if (letters.width(label) / 2.0 > std::min(share, 1 - share) * width + overhang) label.clear();
     }
     return ticks;
 }
 
-void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHeight, const QFontMetrics& metrics) {
-    const int line = metrics.height();
+void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHeight, const Lettering& letters) {
+    const int line = letters.height();
     frame.y = figure.y;
     if (!figure.y.label.isEmpty()) frame.yLabel = takeLeft(area, line + 4);
     if (figure.rows.empty()) {
@@ -96,19 +95,19 @@ void takeYAxis(QRect& area, FigureFrame& frame, const Figure& figure, int plotHe
     } else {
         QList<QString> names;
         for (const Key& row : figure.rows) names << row.name;
-        const int wanted = widest(names, metrics) + keySampleWidth(metrics) + 8;
+        const int wanted = widest(names, letters) + keySampleWidth(letters) + 8;
         frame.rowNames = takeLeft(area, std::min({wanted, area.width() / 3, widestNameLines * line}));
         frame.y.range = rangeOfItems(static_cast<int>(figure.rows.size()));
         frame.yTicks = partTicks(figure, plotHeight, line);
     }
-    takeLeft(area, widest(frame.yTicks.values(), metrics) + tickGap);
+    takeLeft(area, widest(frame.yTicks.values(), letters) + tickGap);
 }
 
 void takeColourBar(QRect& area, FigureFrame& frame, const PlotAxis& colours, int headingHeight,
-                   const QFontMetrics& metrics) {
-    frame.colourTicks = ticksOf(colours, area.height() / (2.0 * metrics.height()));
-    frame.colourLabel = takeRight(area, metrics.height() + 2);
-    frame.colourBar = takeRight(area, colourBarWidth + tickGap + widest(frame.colourTicks.values(), metrics));
+                   const Lettering& letters) {
+    frame.colourTicks = ticksOf(colours, area.height() / (2.0 * letters.height()));
+    frame.colourLabel = takeRight(area, letters.height() + 2);
+    frame.colourBar = takeRight(area, colourBarWidth + tickGap + widest(frame.colourTicks.values(), letters));
     takeTop(frame.colourBar, headingHeight);
 }
 
@@ -120,27 +119,27 @@ int headingHeightOf(const Figure& figure, int line) {
 
 }  // namespace
 
-int keySampleWidth(const QFontMetrics& metrics) {
-    return metrics.height() + 4;
+int keySampleWidth(const Lettering& letters) {
+    return letters.height() + 4;
 }
 
-std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const QFontMetrics& metrics) {
+std::vector<QRect> flowKeys(const std::vector<Key>& keys, QSize room, int widestKey, const Lettering& letters) {
     std::vector<QRect> places;
     QPoint next;
     for (const Key& key : keys) {
-        const int width = std::min(widestKey, keySampleWidth(metrics) + widest({key.name}, metrics));
-        if (next.x() + width > room.width()) next = {0, next.y() + metrics.height()};
+        const int width = std::min(widestKey, keySampleWidth(letters) + widest({key.name}, letters));
+        if (next.x() + width > room.width()) next = {0, next.y() + letters.height()};
         if (next.y() > room.height()) break;
-        places.emplace_back(next, QSize(width, metrics.height()));
-        next.rx() += width + metrics.height();
+        places.emplace_back(next, QSize(width, letters.height()));
+        next.rx() += width + letters.height();
     }
     return places;
 }
 
-QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics) {
+QSize leastSizeOf(const Figure& figure, const Lettering& letters) {
     constexpr int panelLines = 5;
     constexpr int usualColumns = 5;
-    const int line = metrics.height();
+    const int line = letters.height();
     const int captionLines = 5 + static_cast<int>(!figure.legend.empty());
     const int panelRows = figure.wraps ? (static_cast<int>(figure.panels.size()) + usualColumns - 1) / usualColumns : 0;
     const int lines = std::max({5, static_cast<int>(figure.rows.size()), panelRows * panelLines});
@@ -148,8 +147,8 @@ QSize leastSizeOf(const Figure& figure, const QFontMetrics& metrics) {
 }
 
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
-    const QFontMetrics metrics(font);
-    const int line = metrics.height();
+    const Lettering& letters = Lettering::of(font);
+    const int line = letters.height();
     QRect area = QRect(QPoint(), size).adjusted(8, 6, -8, -4);
     FigureFrame frame;
     // The corner is the menu button's.
@@ -157,7 +156,7 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
     frame.body = area;
     if (figure.panels.empty()) return frame;
 
-    frame.legend = takeLegend(area, figure.legend, metrics);
+    frame.legend = takeLegend(area, figure.legend, letters);
     const QRect xLabels = takeBottom(area, line);
     takeBottom(area, line + tickGap);
     const int count = static_cast<int>(figure.panels.size());
@@ -166,12 +165,12 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
     const int headingHeight = headingHeightOf(figure, line);
     const int rowGap = 6;
     const int plotHeight = std::max((area.height() + rowGap) / rows - rowGap - headingHeight, 1);
-    takeYAxis(area, frame, figure, plotHeight, metrics);
-    if (figure.colours) takeColourBar(area, frame, *figure.colours, headingHeight, metrics);
+    takeYAxis(area, frame, figure, plotHeight, letters);
+    if (figure.colours) takeColourBar(area, frame, *figure.colours, headingHeight, letters);
 
     const auto notesWidth = [&](const Panel& panel) {
         return panel.rowNotes.isEmpty() ? 0
-                                        : std::min(widest(panel.rowNotes, metrics) + 6, area.width() / columns * 2 / 3);
+                                        : std::min(widest(panel.rowNotes, letters) + 6, area.width() / columns * 2 / 3);
     };
     int sharedWidth = area.width();
     for (int column = 0; column < columns; ++column) sharedWidth -= notesWidth(figure.panels[column]) + line;
@@ -189,11 +188,11 @@ FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {
         placed.heading = takeTop(placed.plot, headingHeight);
         // The label lies under the plot's middle, and may reach under the notes.
         const int labelWidth =
-            std::clamp(widest({panel.x.label}, metrics), plotWidth, std::max(plotWidth, placed.plot.width()));
+            std::clamp(widest({panel.x.label}, letters), plotWidth, std::max(plotWidth, placed.plot.width()));
         if (!figure.wraps) frame.xLabels.emplace_back(placed.plot.left(), xLabels.top(), labelWidth, line);
         placed.rowNotes = takeRight(placed.plot, notesWidth(panel));
-        placed.xTicks = xTicksOf(panel.x, plotWidth, count == 1 ? line + 6 : line / 2 - 1, metrics);
-        placed.spotNames = placeSpotNames(panel, frame.y, placed.plot, metrics);
+        placed.xTicks = xTicksOf(panel.x, plotWidth, count == 1 ? line + 6 : line / 2 - 1, letters);
+        placed.spotNames = placeSpotNames(panel, frame.y, placed.plot, letters);
     }
     if (figure.wraps) frame.xLabels.emplace_back(area.left(), xLabels.top(), area.width() - line, line);
     return frame;

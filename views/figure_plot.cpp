@@ -22,8 +22,14 @@ QCPColorGradient gradientOf(const std::vector<QColor>& stops) {
 }
 
 QCPColorGradient gradientOf(const Figure& figure, const QPalette& palette) {
-    if (figure.kinds.empty()) return gradientOf(figure.diverges ? differenceColours(palette) : magnitudeColours());
-    return gradientOf(figure.kinds);
+    if (!figure.kinds.empty()) return gradientOf(figure.kinds);
+    if (!figure.diverges) return gradientOf(magnitudeColours());
+    // The colours change fastest near zero, or one outlier would leave all else blank.
+    QCPColorGradient gradient = gradientOf({});
+    constexpr std::array positions{0.0, 0.39, 0.5, 0.61, 1.0};
+    for (const auto [position, stop] : std::views::zip(positions, differenceColours(palette)))
+        gradient.setColorStopAt(position, stop);
+    return gradient;
 }
 
 PlotAxis colourAxisOf(const Figure& figure) {
@@ -188,9 +194,9 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
     place(plot, rect, placed.plot);
     QCPAxis* x = rect->addAxis(QCPAxis::atBottom);
     QCPAxis* y = rect->addAxis(QCPAxis::atLeft);
-    setUpAxis(*x, panel.x, placed.xTicks, placed.labelsX);
-    setUpAxis(*y, frame.y, frame.yTicks, placed.labelsY);
-    y->setRangeReversed(figure.yPointsDown || !figure.rows.empty());
+    setUpAxis(*x, panel.x, placed.xTicks, false);
+    setUpAxis(*y, frame.y, frame.yTicks, false);
+    y->setRangeReversed(figure.growsDownwards());
     for (QCPAxis* axis : {x, y}) {
         axis->setLayer("axes");
         axis->grid()->setLayer("grid");

@@ -52,7 +52,7 @@ void FigureWidget::remake() {
     for (QAction* action : actions()) action->setEnabled(!m_figure.panels.empty());
     draw();
     // Last, because growing draws at once.
-    setMinimumSize(leastSizeOf(m_figure, fontMetrics()));
+    setMinimumSize(leastSizeOf(m_figure, Lettering::of(font())));
 }
 
 void FigureWidget::draw() {

@@ -20,8 +20,10 @@ std::span<const KernelKind> kernelKinds();
 
 Figure kernelTimeFigure(const Scene& scene, const KernelKind& kind);
 Figure kernelRateFigure(const Scene& scene, const KernelKind& kind);
+enum class TimelinePart : uint8_t { Layer, Decoding, All };
+
 // A row for each lane and one for the rest, with a block for each kernel.
-Figure timelineFigure(const Scene& scene);
+Figure timelineFigure(const Scene& scene, TimelinePart part);
 // A panel for each batch: decoding speed against the baseline's, by context.
 Figure sweepFigure(const Scene& scene);
 

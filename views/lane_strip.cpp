@@ -25,7 +25,7 @@ void LaneStrip::setScene(const Scene& scene) {
 
 void LaneStrip::flow() {
     const int line = fontMetrics().height();
-    m_places = flowKeys(m_keys, {width() - 4, 3 * line}, 16 * line, fontMetrics());
+    m_places = flowKeys(m_keys, {width() - 4, 3 * line}, 16 * line, Lettering::of(font()));
     for (QRect& place : m_places) place.translate(2, 0);
     setFixedHeight(m_places.empty() ? line : m_places.back().bottom() + 1);
     update();

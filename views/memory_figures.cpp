@@ -125,7 +125,7 @@ Figure capacityFigure(const Scene& scene, double budgetBytes) {
     Range tokens;
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         Curve& curve = scene.addCurve(figure, lane);
-        curve.dots = true;
+        curve.dots = lane == scene.place.lane;
         for (const FitAtContext& fit : tokensThatFit(run.results, lane, budgetBytes)) {
             if (fit.sequences == 0) break;
             curve.add(fit.ctx, static_cast<double>(fit.tokens));
@@ -135,7 +135,7 @@ Figure capacityFigure(const Scene& scene, double budgetBytes) {
     }
     if (contexts.empty()) return blankFigure(title, "Not even one short sequence fits. Raise the budget.");
 
-    panel.x = axisOver("Context of each sequence (tokens)", contexts, Spacing::Logarithmic);
+    panel.x = doublingAxis("Context of each sequence (tokens)", contexts);
     figure.y = axisOver("Fit (tokens)", {0, 1.05 * tokens.high}, Spacing::Whole);
     panel.describe = [curves = panel.curves, contexts](QPointF point) {
         const double ctx = std::clamp(std::exp2(std::round(std::log2(point.x()))), contexts.low, contexts.high);

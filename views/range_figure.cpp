@@ -7,7 +7,7 @@
 namespace kvscope {
 namespace {
 
-// The magnitudes that the format keeps. Scales that follow the values clip only beyond the largest of them.
+// The magnitudes that the format keeps. Scales that follow the values reach as far as the largest of them.
 std::optional<Range> keptRange(const Scene& scene, int lane) {
     const Place& place = scene.place;
     const auto range = formatRange(scene.run->results, lane, place.layer, place.head, place.side);
@@ -101,7 +101,11 @@ Figure rangesFigure(const Scene& scene) {
     const auto [low, high] = panel.x.range;
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         const Range kept = keptRange(scene, lane).value_or(Range{0, INFINITY});
-        const Range inside{std::clamp(kept.low, low, high), std::clamp(kept.high, low, high)};
+        // The last bin may reach past the range although no value does.
+        const HeadStats* head = run.head(lane, place.layer, place.head);
+        const bool clips = head != nullptr && head->sides[place.side].saturated > 0 &&
+                           !run.start.lanes[lane].sidesIn(place.layer)[place.side].followsValues;
+        const Range inside{std::clamp(kept.low, low, high), clips ? std::clamp(kept.high, low, high) : high};
         QColor flushed = laneColour(lane);
         flushed.setAlpha(70);
         panel.curves.push_back(ridge(values, lane, inside, laneColour(lane)));

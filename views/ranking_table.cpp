@@ -14,7 +14,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int mostRowsInSight = 8;
+constexpr int mostRowsInSight = 13;
 
 // Marks the selected row as the figures do, with a tint: a solid fill would hide the format's colour.
 class TintingDelegate : public QStyledItemDelegate {

@@ -52,9 +52,9 @@ public:
 
 protected:
     QString footnote(const Scene& /*scene*/) const override {
-        return "A scale turns a group's stored codes into values. A plain cast has none, so the values stand in. "
-               "Narrow "
-               "integers always round some values to zero.";
+        return "A scale turns stored codes into values; a plain cast has none, so its values stand in. Where scales "
+               "vary, "
+               "a range starts at the median one.";
     }
 };
 
@@ -152,6 +152,7 @@ public:
         QStringList labels;
         for (const KernelKind& each : kernelKinds()) labels << each.label;
         m_kind = addChoice("kernel", "Kernel", labels);
+        QComboBox* part = addChoice("timelinePart", "Timeline", {"the selected layer", "decoding", "all"});
         Errands& errands = selection.errands();
         auto* sweep = new ErrandButton("sweep", "Sweep", "Time decoding over contexts and batches on this machine",
                                        errands, Errand::Sweep, [&errands] { emit errands.sweepWanted(); });
@@ -164,7 +165,11 @@ public:
         top->addWidget(newFigure("kernelRate", [this](const Scene& scene) { return kernelRateFigure(scene, kind()); }),
                        1);
         QBoxLayout* bottom = addRow(1);
-        bottom->addWidget(newFigure("timeline", timelineFigure), 1);
+        bottom->addWidget(newFigure("timeline",
+                                    [part](const Scene& scene) {
+                                        return timelineFigure(scene, static_cast<TimelinePart>(part->currentIndex()));
+                                    }),
+                          1);
         bottom->addWidget(newFigure("sweepPlot", sweepFigure), 1);
         connect(&errands, &Errands::statusChanged, this, &KernelsView::invalidate);
     }

@@ -12,7 +12,7 @@ namespace kvscope {
 namespace {
 
 constexpr double faintestPercent = 0.01;
-constexpr auto valuesName = "values, unscaled";
+constexpr auto valuesName = "values";
 
 Range edgesOf(BinSpan span) {
     return {magnitudeOfBin(span.first), magnitudeOfBin(span.last + 1)};
@@ -43,7 +43,8 @@ bool standsForSelected(const Scene& scene, int lane) {
     return lane == scene.place.lane || (!scaled(scene, lane) && !scaled(scene, scene.place.lane));
 }
 
-Curve& addScaleCurve(const Scene& scene, Figure& figure, int lane, const QString& valuesAs = valuesName) {
+Curve& addScaleCurve(const Scene& scene, Figure& figure, int lane,
+                     const QString& valuesAs = "values, which a plain cast stores unscaled") {
     if (scaled(scene, lane)) return scene.addCurve(figure, lane);
     figure.legend.push_back({valuesAs, Qt::NoBrush, lanePen(0, true)});
     return figure.panels.back().curves.emplace_back(valuesAs, lanePen(0, standsForSelected(scene, lane)));
@@ -131,7 +132,7 @@ Figure scaleMapsFigure(const Scene& scene) {
     figure.wraps = true;
     figure.y = axisOver(magnitudeLabel, edgesOf(span), Spacing::Logarithmic);
     figure.colours = PlotAxis{"Share of the head (%)", {faintestPercent, 100}, Spacing::Logarithmic};
-    const int mostColumns = qCeil(scene.pixelsAcross / std::sqrt(lanes.size()));
+    const int mostColumns = qCeil(scene.pixelsAcross / std::sqrt(2.0 * static_cast<double>(lanes.size()) - 1));
     for (const int lane : lanes) figure.panels.push_back(scaleMap(scene, lane, span, mostColumns));
     return figure;
 }
@@ -207,15 +208,21 @@ Figure positionScalesFigure(const Scene& scene) {
     Panel& panel = figure.panels.emplace_back();
     const ValueStats* values = run.values(place.layer, place.head, place.side);
     Range range;
+    // Points closer than this would only blur the lines. The band keeps their extremes.
+    constexpr int pixelsPerPoint = 4;
+    const int usedBins = divideUp(run.start.ctx, std::max(run.start.positionsPerBin, 1));
+    const int binsPerPoint = std::max(1, usedBins * pixelsPerPoint / std::max(scene.pixelsAcross, 1));
     const auto shown = [](double value) { return value > 0 ? value : NAN; };
     for (const int lane : distinctLanes(scene)) {
         const HeadStats* stats = run.head(lane, place.layer, place.head);
         if (stats == nullptr || values == nullptr) continue;
         const auto& folds = scaled(scene, lane) ? stats->sides[place.side].scalesByPosition : values->tokenPeaks;
         Curve& curve = addScaleCurve(scene, figure, lane, "each token's largest value");
-        for (const auto [bin, fold] : std::views::enumerate(folds)) {
+        for (const auto [point, neighbours] : folds | std::views::chunk(binsPerPoint) | std::views::enumerate) {
+            Fold fold;
+            for (const Fold& neighbour : neighbours) fold.merge(neighbour);
             if (fold.count == 0) continue;
-            curve.add((static_cast<double>(bin) + 0.5) * run.start.positionsPerBin - 0.5,
+            curve.add((static_cast<double>(point) + 0.5) * binsPerPoint * run.start.positionsPerBin - 0.5,
                       shown(static_cast<double>(fold.sum) / fold.count));
             if (!standsForSelected(scene, lane)) continue;
             curve.lowest << (fold.lowest > 0 ? fold.lowest : curve.y.back());

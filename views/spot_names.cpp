@@ -9,8 +9,7 @@ QPointF pixelOf(QPointF point, const PlotAxis& x, const PlotAxis& y, const QRect
             plot.bottom() - shareAlong(y, point.y()) * plot.height()};
 }
 
-std::vector<QRect> placeSpotNames(const Panel& panel, const PlotAxis& y, const QRect& plot,
-                                  const QFontMetrics& metrics) {
+std::vector<QRect> placeSpotNames(const Panel& panel, const PlotAxis& y, const QRect& plot, const Lettering& letters) {
     constexpr int reach = 5;
     std::vector<QRect> taken;
     for (const Spot& spot : panel.spots) {
@@ -24,8 +23,7 @@ std::vector<QRect> placeSpotNames(const Panel& panel, const PlotAxis& y, const Q
 
     std::vector<QRect> names(panel.spots.size());
     for (const size_t index : order) {
-        const QSize size(std::min(metrics.horizontalAdvance(panel.spots[index].name) + 1, plot.width() / 2),
-                         metrics.height());
+        const QSize size(std::min(letters.width(panel.spots[index].name) + 1, plot.width() / 2), letters.height());
         const QPoint centre = taken[index].center();
         const int right = centre.x() + reach + 3;
         const int left = centre.x() - reach - 3 - size.width();

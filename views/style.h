@@ -16,7 +16,7 @@ QPen lanePen(int lane, bool selected);
 // For values that are not finite, and for failures.
 QColor alarmColour();
 
-// Evenly spaced stops, safe for colour-blind readers: viridis, and blue to orange about the palette's own ground.
+// Stops that are safe for colour-blind readers: viridis, and five from blue to orange about the palette's own ground.
 std::vector<QColor> magnitudeColours();
 std::vector<QColor> differenceColours(const QPalette& palette);
 // From the palette's ground at 0 to an orange at 1 on which its text still reads.

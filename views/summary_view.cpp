@@ -11,7 +11,8 @@
 namespace kvscope {
 namespace {
 
-constexpr size_t mostFindings = 12;
+constexpr size_t mostFindings = 8;
+constexpr int mostWeakSpots = 5;
 
 // The views that show a finding, the most telling first.
 QStringList evidenceViews(const RunSnapshot& run, const Finding& finding) {
@@ -73,7 +74,7 @@ QString findingsHtml(const Scene& scene, const QPalette& palette) {
     }
     if (const std::string zeros = zeroHeadsText(run.results); !zeros.empty()) html += "<p>" + escaped(zeros) + "</p>";
     html += "<p><b>Weak spots</b></p>" + weakSpotsHtml(scene, scene.place.lane, palette);
-    for (const LaneSummary& lane : inRankOrder(run.lanes) | std::views::reverse) {
+    for (const LaneSummary& lane : inRankOrder(run.lanes) | std::views::reverse | std::views::take(mostWeakSpots)) {
         if (lane.lane != scene.place.lane) html += weakSpotsHtml(scene, lane.lane, palette);
     }
     if (run.results.partial() && std::isnan(run.valueAt(defaultMetric(), run.focus())))

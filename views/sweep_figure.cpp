@@ -35,6 +35,11 @@ QString describeSweep(const Scene& scene, int batch, int against, double x) {
     return text;
 }
 
+QString shortText(const BreakEven& even) {
+    if (even.firstAhead && even.lastBehind) return "break-even near " + numberText(std::round(even.interpolatedCtx));
+    return even.firstAhead ? "ahead throughout" : "behind at the longest";
+}
+
 void addBatch(const Scene& scene, Figure& figure, int batch, int against) {
     const DecodeSweep& sweep = *scene.run->results.sweep;
     Panel& panel = figure.panels.emplace_back();
@@ -42,17 +47,16 @@ void addBatch(const Scene& scene, Figure& figure, int batch, int against) {
     const std::map<int, double> base = microsecondsOf(sweep, against, batch);
     for (int lane = 0; lane < scene.run->laneCount(); ++lane) {
         Curve& curve = scene.addCurve(figure, lane);
-        curve.dots = lane != against;
+        curve.dots = lane == scene.place.lane || base.size() == 1;
         for (const auto [ctx, time] : microsecondsOf(sweep, lane, batch)) {
             if (base.contains(ctx)) curve.add(ctx, base.at(ctx) / time);
         }
         if (lane == against || curve.x.isEmpty()) continue;
         const BreakEven even = breakEvenOf(sweep, lane, against, batch);
         const bool selected = lane == scene.place.lane;
-        if (selected) panel.subheading = toQString(breakEvenText(even));
+        if (selected) panel.subheading = shortText(even);
         if (!std::isfinite(even.interpolatedCtx)) continue;
-        panel.spots.push_back(
-            {selected ? "break-even" : "", {even.interpolatedCtx, 1}, laneColour(lane), {}, selected, true});
+        panel.spots.push_back({{}, {even.interpolatedCtx, 1}, laneColour(lane), {}, selected, true});
     }
     panel.describe = [scene, batch, against](QPointF point) { return describeSweep(scene, batch, against, point.x()); };
 }
@@ -91,15 +95,19 @@ Figure sweepFigure(const Scene& scene) {
         batches.insert(point.batch);
         contexts.include(std::max(point.ctx, 1));
     }
-    Range speeds{0, 1.1};
+    Range speeds{0.9, 1.1};
     for (const int batch : batches) {
         addBatch(scene, figure, batch, against);
-        figure.panels.back().x = axisOver("Context (tokens)", contexts, Spacing::Logarithmic);
+        figure.panels.back().x = doublingAxis("Context (tokens)", contexts);
         for (const Curve& curve : figure.panels.back().curves) {
-            for (const double speed : curve.y) speeds.include(1.05 * speed);
+            for (const double speed : curve.y) {
+                speeds.include(0.95 * speed);
+                speeds.include(1.05 * speed);
+            }
         }
     }
     figure.y = axisOver("Speed-up (×)", speeds, Spacing::Linear);
+    figure.legend.push_back({"○ break-even. Above each plot: " + scene.laneName(scene.place.lane), Qt::NoBrush});
     figure.data = [scene] { return sweepData(scene); };
     return figure;
 }

@@ -85,6 +85,15 @@ const HeadTensor* shownTensor(const Scene& scene) {
     return exact != nullptr ? exact : scene.run->results.tensor(lane, layer, head, side);
 }
 
+QPoint worstCell(const HeadTensor& tensor) {
+    const auto size = [&](int index) {
+        const double error = errorAt(tensor, index);
+        return std::isnan(error) ? INFINITY : std::abs(error);
+    };
+    const int index = std::ranges::max(std::views::iota(0, static_cast<int>(tensor.originals.size())), {}, size);
+    return {tensor.firstPosition + index / tensor.channels(), index % tensor.channels()};
+}
+
 QStringList storedValueText(const HeadTensor& tensor, int position, int channel) {
     const int token = position - tensor.firstPosition;
     const size_t index = static_cast<size_t>(token) * tensor.channels() + channel;

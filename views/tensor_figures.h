@@ -11,6 +11,8 @@ const HeadTensor* shownTensor(const Scene& scene);
 Figure tensorFigure(const Scene& scene);
 Figure tensorErrorFigure(const Scene& scene);
 Figure channelFigure(const Scene& scene);
+// The position and channel of its largest error.
+QPoint worstCell(const HeadTensor& tensor);
 // The value at a position and channel, and how it is stored.
 QStringList storedValueText(const HeadTensor& tensor, int position, int channel);
 

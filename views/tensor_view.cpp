@@ -34,7 +34,7 @@ public:
         m_kept->setObjectName("keptHeads");
         m_kept->setPlaceholderText("choose one");
         m_kept->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-        m_kept->setMinimumContentsLength(34);
+        m_kept->setMinimumContentsLength(40);
         connect(m_kept, &QComboBox::activated, this, &TensorView::selectKept);
         addControl("Heads in this run", m_kept);
         addControl({}, fetch);
@@ -64,20 +64,17 @@ protected:
         if (tensor == nullptr) return;
         const Place& place = scene.place;
         const int last = tensor->firstPosition + tensor->tokens() - 1;
-        if (place.window == tensor->window && place.position >= tensor->firstPosition && place.position <= last) {
-            m_value->setText(storedValueText(*tensor, place.position, place.channel).join("  ·  "));
-        } else {
-            m_value->setText(
-                QString("Click a cell for its stored code. The selected position, %1 of window %2, lies outside "
-                        "these tokens; Fetch brings those around it.")
-                    .arg(place.position)
-                    .arg(place.window));
-        }
+        const bool inside =
+            place.window == tensor->window && place.position >= tensor->firstPosition && place.position <= last;
+        const QPoint cell = inside ? QPoint(place.position, place.channel) : worstCell(*tensor);
+        m_value->setText((inside ? "" : "Largest error here: ") +
+                         storedValueText(*tensor, cell.x(), cell.y()).join("  ·  "));
     }
 
     QString footnote(const Scene& scene) const override {
         const HeadTensor* tensor = shownTensor(scene);
-        return tensor != nullptr ? toQString(tensor->meaning) : "A run keeps each format's worst heads.";
+        return tensor != nullptr ? toQString(tensor->meaning) + " Click a cell for its code; the wheel zooms."
+                                 : "A run keeps each format's worst heads.";
     }
 
 private:
@@ -99,7 +96,7 @@ private:
         QStringList names;
         for (const Place& place : places) {
             names << scene.laneName(place.lane) + ": " + headText(place.layer, place.head) +
-                         QString(", from %1:%2").arg(place.window).arg(place.position);
+                         QString(", window %1 from position %2").arg(place.window).arg(place.position);
         }
         if (std::exchange(m_keptNames, names) != names) {
             m_kept->clear();

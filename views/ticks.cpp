@@ -50,10 +50,22 @@ Ticks logarithmicTicks(Range range, double room) {
     return ticks;
 }
 
+Ticks doublingTicks(Range range, double room) {
+    const int stride = std::max(1, qCeil(std::log2(range.high / range.low) / room));
+    Ticks ticks;
+    for (int exponent = qCeil(std::log2(range.low)); std::exp2(exponent) <= range.high; exponent += stride) {
+        const int thousands = std::clamp(exponent / 10, 0, 2);
+        ticks[std::exp2(exponent)] =
+            numberText(std::exp2(exponent - 10 * thousands)) + std::array{"", "K", "M"}[thousands];
+    }
+    return ticks;
+}
+
 }  // namespace
 
 Ticks ticksOf(const PlotAxis& axis, double room) {
     room = std::max(room, 2.0);
+    if (axis.doubles) return doublingTicks(axis.range, room);
     if (axis.spacing == Spacing::Logarithmic) return logarithmicTicks(axis.range, room);
     double step = roundedUp((axis.range.high - axis.range.low) / room);
     if (axis.spacing == Spacing::Whole) step = std::max(step, 1.0);
@@ -78,6 +90,11 @@ double shareAlong(const PlotAxis& axis, double value) {
 double valueAlong(const PlotAxis& axis, double share) {
     const auto [low, high] = axis.range;
     return axis.spacing == Spacing::Logarithmic ? low * std::pow(high / low, share) : std::lerp(low, high, share);
+}
+
+PlotAxis doublingAxis(const QString& label, Range range) {
+    constexpr double margin = 1.3;
+    return {label, {range.low / margin, range.high * margin}, Spacing::Logarithmic, true};
 }
 
 PlotAxis signedAxis(const QString& label, double largest) {

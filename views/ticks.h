@@ -17,6 +17,8 @@ double shareAlong(const PlotAxis& axis, double value);
 // The reverse of shareAlong.
 double valueAlong(const PlotAxis& axis, double share);
 
+// For contexts, which come in powers of two.
+PlotAxis doublingAxis(const QString& label, Range range);
 // From -largest to largest.
 PlotAxis signedAxis(const QString& label, double largest);
 

@@ -15,6 +15,7 @@ struct Phase {
 // Where several share a pixel, the later one shows: the cache's kernels are the subject.
 constexpr std::array phases{Phase{"statistics", 0xb8bcc2}, Phase{"model", 0x6f757d}, Phase{"prefill", 0x21918c},
                             Phase{"store", 0x9a6fd0}, Phase{"decode", 0xe0c400}};
+constexpr int gapColumns = 4;
 constexpr double nanosecondsPerMillisecond = 1e6;
 
 int phaseOf(const TraceEvent& event) {
@@ -30,6 +31,20 @@ int rowOf(const TraceEvent& event, int lanes) {
 Range millisecondsOf(const TraceEvent& event) {
     return {event.startNanoseconds / nanosecondsPerMillisecond,
             (event.startNanoseconds + event.nanoseconds) / nanosecondsPerMillisecond};
+}
+
+// With a little of what comes before and after.
+Range extentOf(const KernelTimeline& timeline, TimelinePart part, int layer) {
+    Range extent;
+    for (const TraceEvent& event : timeline.events) {
+        const bool decodes = event.label.phase == "decode";
+        const bool ofLayer = event.label.layer == layer && event.label.lane >= 0 && !decodes;
+        if (part == TimelinePart::Layer ? !ofLayer : part == TimelinePart::Decoding && !decodes) continue;
+        extent.include(millisecondsOf(event).low);
+        extent.include(millisecondsOf(event).high);
+    }
+    if (extent.empty()) return extent;
+    return {std::max(extent.low - 0.05 * extent.length(), 0.0), extent.high + 0.05 * extent.length()};
 }
 
 // Null if none lies within `reach` of the point.
@@ -68,18 +83,18 @@ QString timelineData(const Scene& scene, Range shown) {
 
 }  // namespace
 
-Figure timelineFigure(const Scene& scene) {
+Figure timelineFigure(const Scene& scene, TimelinePart part) {
     const RunSnapshot& run = *scene.run;
     const QString title = run.results.kernelSource().timer == "cupti" ? "CUPTI timeline" : "Timeline";
-    Range whole{0, 0};
     const std::optional<KernelTimeline>& timeline = run.results.timeline;
-    if (timeline) {
-        for (const TraceEvent& event : timeline->events) whole.include(millisecondsOf(event).high);
-    }
-    if (!timeline || whole.length() <= 0) return scene.notMeasured(title, kernelsCome);
+    if (!timeline) return scene.notMeasured(title, kernelsCome);
+    const Range whole = extentOf(*timeline, part, scene.place.layer);
+    if (!(whole.length() > 0)) return blankFigure(title, "The timeline holds no kernel of this part.");
 
-    Figure figure = scene.figureOfLanes(title + ": a step of " + numberText(timeline->tokens) +
-                                        " tokens, then decoding (wheel zooms)");
+    const QString step = "a step of " + numberText(timeline->tokens) + " tokens";
+    const std::array subjects{QString("layer %1 in %2").arg(scene.place.layer).arg(step), QString("decoding calls"),
+                              QString(step + ", then decoding")};
+    Figure figure = scene.figureOfLanes(title + ": " + subjects.at(std::to_underlying(part)));
     figure.about = "Each kernel of a window's last step, then one decoding call for each format and layer.";
     if (timeline->omittedEvents > 0) {
         figure.about += ' ' + numberText(static_cast<double>(timeline->omittedEvents)) + " kernels are left out.";
@@ -104,7 +119,10 @@ Figure timelineFigure(const Scene& scene) {
         if (!(end >= shown.low && start <= shown.high)) continue;
         HeatMap& heat = panel.heatMaps[rowOf(event, run.laneCount())];
         const int phase = phaseOf(event);
-        for (int column = columnOf(start), last = columnOf(end); column <= last; ++column) {
+        const int first = columnOf(start);
+        // A long kernel ends early, so that it stands apart from the next.
+        const int last = columnOf(end) - (columnOf(end) - first > 4 * gapColumns && end < shown.high ? gapColumns : 0);
+        for (int column = first; column <= last; ++column) {
             keepExtreme(heat.at(column, 0), phase, Extreme::Highest);
         }
     }

@@ -1,5 +1,6 @@
 #include "views/token_text.h"
 
+#include <QAction>
 #include <QClipboard>
 #include <QFontDatabase>
 #include <QGuiApplication>
@@ -24,6 +25,12 @@ bool isPlainAscii(QStringView piece) {
     return std::ranges::all_of(piece, [](QChar unit) { return unit.unicode() < 0x80; });
 }
 
+double cellWidthOf(const QFont& font) {
+    // One letter's advance is rounded, and a line's is not.
+    constexpr int letters = 64;
+    return QFontMetricsF(font).horizontalAdvance(QString(letters, u'0')) / letters;
+}
+
 }  // namespace
 
 TokenText::TokenText(Selection& selection) : m_selection(selection) {
@@ -35,6 +42,11 @@ TokenText::TokenText(Selection& selection) : m_selection(selection) {
     fixed.setStyleHint(QFont::Monospace);
     fixed.setPointSizeF(font().pointSizeF());
     setFont(fixed);
+    m_cellWidth = cellWidthOf(fixed);
+    QAction* copy = addAction("&Copy data", QKeySequence::Copy, this,
+                              [this] { QGuiApplication::clipboard()->setText(dataText()); });
+    copy->setShortcutContext(Qt::WidgetShortcut);
+    setContextMenuPolicy(Qt::ActionsContextMenu);
     setMinimumSize(QSize(22, 11) * fontMetrics().height());
     viewport()->setCursor(Qt::PointingHandCursor);
     connect(&selection, &Selection::runChanged, this, [this] {
@@ -44,16 +56,8 @@ TokenText::TokenText(Selection& selection) : m_selection(selection) {
     });
 }
 
-double TokenText::cellWidth() const {
-    return QFontMetricsF(font()).horizontalAdvance(u'0');
-}
-
 int TokenText::lineHeight() const {
     return fontMetrics().height() + 3;
-}
-
-double TokenText::gutter() const {
-    return gutterCells * cellWidth();
 }
 
 // The last line's room is the colour scale's.
@@ -72,7 +76,7 @@ void TokenText::setScene(const Scene& scene) {
 
 void TokenText::breakLines() {
     if (!m_scene.run) return;
-    m_lines = linesOf(m_scene.run->texts, std::max(qFloor((viewport()->width() - gutter()) / cellWidth()) - 1, 1));
+    m_lines = linesOf(m_scene.run->texts, std::max(qFloor(viewport()->width() / m_cellWidth) - gutterCells - 1, 1));
     verticalScrollBar()->setRange(0, std::max(static_cast<int>(m_lines.size()) - linesInSight(), 0));
     verticalScrollBar()->setPageStep(linesInSight());
 }
@@ -97,10 +101,10 @@ std::vector<TokenText::Placed> TokenText::placeLine(int line) const {
     std::vector<Placed> tokens;
     if (line < 0 || line >= std::ssize(m_lines)) return tokens;
     const WindowText& text = m_scene.run->texts[m_lines[line].part];
-    const double cell = cellWidth();
-    QRectF rect(gutterCells * cell, (line - verticalScrollBar()->value()) * lineHeight() + 1, 0, lineHeight() - 1);
+    QRectF rect(gutterCells * m_cellWidth, (line - verticalScrollBar()->value()) * lineHeight() + 1, 0,
+                lineHeight() - 1);
     for (int token = m_lines[line].first; token < m_lines[line].end; ++token) {
-        rect = {rect.right(), rect.top(), text.cells[token] * cell, rect.height()};
+        rect = {rect.right(), rect.top(), text.cells[token] * m_cellWidth, rect.height()};
         tokens.push_back({&text, token, rect});
     }
     return tokens;
@@ -207,7 +211,6 @@ void TokenText::mousePressEvent(QMouseEvent* event) {
 
 void TokenText::keyPressEvent(QKeyEvent* event) {
     if (!m_scene.run) return;
-    if (event->matches(QKeySequence::Copy)) return QGuiApplication::clipboard()->setText(dataText());
     const int key = event->key();
     if (key == Qt::Key_Left || key == Qt::Key_Right) return m_selection.step(0, 0, 0, key == Qt::Key_Left ? -1 : 1);
     if (key != Qt::Key_Up && key != Qt::Key_Down) return QAbstractScrollArea::keyPressEvent(event);

@@ -35,10 +35,7 @@ private:
         QRectF rect;
     };
 
-    // These three are in pixels.
-    double cellWidth() const;
     int lineHeight() const;
-    double gutter() const;
     int linesInSight() const;
 
     void breakLines();
@@ -50,6 +47,7 @@ private:
     void paintScale(QPainter& painter) const;
 
     Selection& m_selection;
+    double m_cellWidth = 0;
     Scene m_scene;
     std::vector<TextLine> m_lines;
 };

@@ -18,13 +18,13 @@ constexpr int usualReplyTokens = 48;
 constexpr int mostReplyTokens = 512;
 
 // The first token that differs is marked, and what is the baseline's too is faint.
-QString replyHtml(const LaneReply& reply, std::optional<int> divergence, const QPalette& palette) {
+QString replyHtml(const LaneReply& reply, std::optional<int> divergence, bool isBaseline, const QPalette& palette) {
     const auto part = [&](size_t from, size_t to) {
         std::string text;
         for (size_t token = from; token < std::min(to, reply.pieces.size()); ++token) text += reply.pieces[token];
         return visibleText(text).toHtmlEscaped();
     };
-    if (!divergence) return part(0, reply.pieces.size());
+    if (!divergence) return inColour(part(0, reply.pieces.size()), inkColour(palette, isBaseline ? 1 : mutedInk));
     const auto at = static_cast<size_t>(*divergence);
     const QString first = part(at, at + 1);
     return inColour(part(0, at), inkColour(palette, mutedInk)) +
@@ -56,7 +56,8 @@ QString generationsHtml(const Scene& scene, const QPalette& palette) {
                                                                       : "the same";
         html += "<tr><td style='white-space:nowrap'>" + laneHtml(scene, lane) + "<td style='white-space:nowrap'>" +
                 inColour(standing, muted) + "<td width=100% style='white-space:pre-wrap'>" +
-                replyHtml(reply, divergence, palette) + inColour(" [" + escaped(reply.ending) + ']', muted);
+                replyHtml(reply, divergence, lane == against, palette) +
+                inColour(" [" + escaped(reply.ending) + ']', muted);
     }
     return html + "</table>";
 }
@@ -109,7 +110,7 @@ protected:
 
 private:
     void addPromptRow() {
-        auto* prompt = new QLineEdit("The three largest cities of Europe are");
+        auto* prompt = new QLineEdit("The three most important rivers of Europe are");
         prompt->setObjectName("prompt");
         prompt->setAccessibleName("Prompt");
         prompt->setPlaceholderText("A prompt for all formats");
@@ -127,13 +128,14 @@ private:
             if (errands.status(Errand::Generation).mayStart()) generate->click();
         });
         auto* caption = new QLabel("<b>Generations</b>");
-        auto* line = new QHBoxLayout;
-        line->setContentsMargins(8, 8, 8, 2);
+        QWidget* bar = newBar();
+        auto* line = new QHBoxLayout(bar);
+        line->setContentsMargins(8, 4, 8, 4);
         line->addWidget(caption);
         line->addWidget(prompt, 1);
         line->addWidget(length);
         line->addWidget(generate);
-        addRow(0)->addLayout(line);
+        addRow(0)->addWidget(bar);
         addRow(0)->addWidget(generate->notice());
     }
 

@@ -9,6 +9,9 @@
 namespace kvscope {
 namespace {
 
+// How far up the log axis a KL of zero is drawn.
+constexpr double floorShare = 0.025;
+
 std::optional<Spot> spotOf(const LaneSummary& lane, LaneCost cost, double unit) {
     const std::optional<Quality> quality = lane.verdict();
     if (!quality || !std::isfinite(costOf(lane, cost))) return std::nullopt;
@@ -49,7 +52,7 @@ void pointAtSpots(const Scene& scene, Figure& figure, const std::vector<int>& la
     };
     panel.describe = [nearest, spots = panel.spots, x = panel.x, y = figure.y](QPointF point) {
         const Spot& spot = spots[nearest(point)];
-        const bool zero = spot.at.y() == y.range.low;
+        const bool zero = spot.at.y() == valueAlong(y, floorShare);
         QString text =
             spot.name + '\n' + x.label + ": " + numberText(spot.at.x()) + "\nKL: " + klText(zero ? 0 : spot.at.y());
         if (!spot.interval.empty()) text += "\n95%: " + klText(spot.interval.low) + " to " + klText(spot.interval.high);
@@ -92,16 +95,20 @@ Figure tradeOffFigure(const Scene& scene, LaneCost cost) {
         if (spot.at.y() > 0) kl.include(spot.at.y());
         kl.include(spot.interval.high);
     }
+    const QString label = ofMemory ? "Cache per token (" + bytes.name + ")" : "Decode attention, a call (µs)";
     const double margin = std::max(0.15 * costs.length(), 0.05 * costs.high);
-    panel.x = axisOver(ofMemory ? "Cache per token (" + bytes.name + ")" : "Decode attention, a call (µs)",
-                       {std::max(costs.low - margin, 0.0), costs.high + margin}, Spacing::Linear);
+    // One very slow format must not squeeze the others into a line.
+    const bool farApart = costs.low > 0 && costs.high > 6 * costs.low;
+    panel.x = farApart ? axisOver(label, {costs.low / 1.1, costs.high * 1.1}, Spacing::Logarithmic)
+                       : axisOver(label, {std::max(costs.low - margin, 0.0), costs.high + margin}, Spacing::Linear);
     addLevel(figure, "limit", run.recommendation.klLimit, QPen(alarmColour(), 1, Qt::DashDotLine));
     addNoiseFloor(figure, run, kl);
     figure.y = axisOver(labelWithUnit(metrics::klMean), {kl.low / 2, 1.3 * kl.high}, Spacing::Logarithmic);
 
+    const double floor = valueAlong(figure.y, floorShare);
     Curve& front = panel.curves.emplace_back("Pareto front", QPen(laneColour(0), 1.5));
     for (const int lane : paretoFront(run.lanes, cost)) {
-        front.add(costOf(run.lanes[lane], cost) / unit, std::max(run.lanes[lane].quality->klMean, figure.y.range.low));
+        front.add(costOf(run.lanes[lane], cost) / unit, std::max(run.lanes[lane].quality->klMean, floor));
     }
     figure.legend.insert(figure.legend.begin(), {front.name, Qt::NoBrush, front.pen});
     // Before the zeros move to the floor.
@@ -110,7 +117,11 @@ Figure tradeOffFigure(const Scene& scene, LaneCost cost) {
         spotsOnly.panels.front().curves.clear();
         return dataOf(spotsOnly);
     };
-    for (Spot& spot : panel.spots) spot.at.setY(std::max(spot.at.y(), figure.y.range.low));
+    for (Spot& spot : panel.spots) {
+        if (spot.at.y() > 0) continue;
+        spot.at.setY(floor);
+        spot.name += " (KL 0)";
+    }
     pointAtSpots(scene, figure, lanes);
     return figure;
 }

@@ -39,7 +39,10 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     auto* content = new QVBoxLayout(m_content);
     content->setContentsMargins({});
     content->setSpacing(0);
-    content->addLayout(m_controls);
+    QWidget* bar = newBar();
+    bar->setLayout(m_controls);
+    m_controls->setContentsMargins({});
+    content->addWidget(bar);
     // Many formats need more height than the view has.
     m_scroll->setFrameShape(QFrame::NoFrame);
     m_scroll->setBackgroundRole(QPalette::Base);
@@ -64,6 +67,13 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     connect(&selection, &Selection::baselineChanged, this, &View::invalidate);
 }
 
+QWidget* View::newBar() {
+    auto* bar = new QWidget;
+    bar->setBackgroundRole(QPalette::Window);
+    bar->setAutoFillBackground(true);
+    return bar;
+}
+
 QBoxLayout* View::addRow(int stretch) {
     QBoxLayout* row = m_rows.emplace_back(new QHBoxLayout);
     row->setSpacing(fontMetrics().height() / 2);
@@ -76,7 +86,7 @@ QWidget* View::newFigure(const QString& name, std::function<Figure(const Scene&)
 }
 
 void View::addControl(const QString& label, QWidget* control) {
-    m_controls->setContentsMargins(8, 6, 8, 0);
+    m_controls->setContentsMargins(8, 4, 8, 4);
     if (!label.isEmpty()) {
         auto* caption = new QLabel(label);
         caption->setBuddy(control);

@@ -39,6 +39,9 @@ protected:
     // Goes after the controls.
     void addLaneStrip();
 
+    // A strip in the window's colour, on which fields show their frames in every palette.
+    static QWidget* newBar();
+
     Selection& selection() const { return m_selection; }
     void invalidate();
 

@@ -3,6 +3,7 @@
 #include <qcustomplot.h>
 
 #include <QTest>
+#include <QTextBrowser>
 #include <QToolTip>
 
 namespace kvscope::testing {
@@ -45,7 +46,7 @@ QList<QList<double>> plottedBars(const QWidget& figure) {
 QList<QList<QPointF>> plottedCurves(const QWidget& figure) {
     QList<QList<QPointF>> curves;
     for (const QCPGraph* graph : plottables<QCPGraph>(figure)) {
-        if (graph->pen().style() == Qt::NoPen) continue;
+        if (graph->pen().style() == Qt::NoPen || graph->lineStyle() == QCPGraph::lsNone) continue;
         QList<QPointF>& points = curves.emplace_back();
         for (const QCPGraphData& point : *graph->data()) points.emplace_back(point.key, point.value);
     }
@@ -61,6 +62,23 @@ QList<QList<QList<double>>> plottedMaps(const QWidget& figure) {
         }
     }
     return maps;
+}
+
+QList<QPointF> plottedSpots(const QWidget& figure) {
+    QList<QPointF> spots;
+    for (const QCPGraph* graph : plottables<QCPGraph>(figure)) {
+        if (graph->lineStyle() == QCPGraph::lsNone) spots.emplace_back(graph->dataMainKey(0), graph->dataMainValue(0));
+    }
+    return spots;
+}
+
+QList<std::pair<double, double>> plottedBands(const QWidget& figure) {
+    QList<std::pair<double, double>> bands;
+    for (const QCPGraph* graph : plottables<QCPGraph>(figure)) {
+        if (graph->channelFillGraph() == nullptr) continue;
+        bands.emplace_back(graph->dataMainKey(0), graph->dataMainKey(graph->dataCount() - 1));
+    }
+    return bands;
 }
 
 QList<double> plottedMarks(const QWidget& figure) {
@@ -81,6 +99,17 @@ QString hoverAt(const QWidget& figure, int panel, QPointF point) {
     QCustomPlot& plot = plotIn(figure);
     QTest::mouseMove(plot.window()->windowHandle(), plot.mapTo(plot.window(), pixelOf(plot, panel, point)));
     return QToolTip::text();
+}
+
+void clickLink(QWidget& browser, const QString& text) {
+    auto& page = dynamic_cast<QTextBrowser&>(browser);
+    QTextCursor found = page.document()->find(text);
+    while (!found.isNull() && !found.charFormat().isAnchor()) found = page.document()->find(text, found);
+    QVERIFY2(!found.isNull(), qPrintable(page.toPlainText()));
+    found.setPosition(found.selectionStart() + 1);
+    page.setTextCursor(found);
+    QTest::mouseClick(page.viewport(), Qt::LeftButton, {}, page.cursorRect().center());
+    QTest::qWait(0);
 }
 
 }  // namespace kvscope::testing
