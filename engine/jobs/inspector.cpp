@@ -21,7 +21,7 @@ Histogram trimmed(std::span<const uint64_t> counts) {
 ValueStats statsOf(const ValueTally& tally, int headDim, int bins) {
     return {.magnitudes = trimmed(tally.histogram),
             .channelPeaks = {tally.channelPeaks, tally.channelPeaks + headDim},
-            .tokenPeaks = {tally.tokenPeaks, tally.tokenPeaks + bins}};
+            .tokenPeaks = std::vector(tally.tokenPeaks, tally.tokenPeaks + bins)};
 }
 
 SideStats statsOf(const CodeTally& tally, const ErrorSums& error, int scaleBins) {
@@ -31,7 +31,7 @@ SideStats statsOf(const CodeTally& tally, const ErrorSums& error, int scaleBins)
             .nonFinite = tally.nonFinite,
             .codesUsed = std::to_array(tally.codesUsed),
             .scales = trimmed(tally.scaleHistogram),
-            .scalesByPosition = {tally.scales, tally.scales + scaleBins},
+            .scalesByPosition = std::vector(tally.scales, tally.scales + scaleBins),
             .error = error};
 }
 

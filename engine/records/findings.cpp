@@ -57,14 +57,15 @@ struct Suspect {
     double error() const { return relativeError(stats.attentionError); }
 
     Finding finding(std::string kind, std::optional<Side> side, std::string_view evidence, std::string fix) const {
-        const std::string place = side ? siteText({layer, head, *side}) : std::format("layer {}, head {}", layer, head);
+        const std::string place =
+            std::format("Layer {}, head {}{}", layer, head, side ? std::format(", {}", "KV"[*side]) : "");
         return {.kind = std::move(kind),
                 .lane = lane,
                 .side = side,
                 .layer = layer,
                 .head = head,
-                .text = std::format("In {}, {} Attention error is {} there, and {} in the median head.", place,
-                                    evidence, percent(error()), percent(usualError)),
+                .text = std::format("{}: {} Attention error is {} there, and {} in the median head.", place, evidence,
+                                    percent(error()), percent(usualError)),
                 .fix = std::move(fix),
                 .attentionError = error()};
     }
@@ -113,6 +114,14 @@ bool isOffset(const ValueStats& keys, double peak) {
     return medianOfKnown(lowest) > 0.6 * peak;
 }
 
+std::string outlierAdvice(const SideInfo& format, bool offset) {
+    std::string first = "Give";
+    if (offset && !format.shifted) first = "Centre the keys (+k.centre), give";
+    if (!offset && !format.rotated && !format.perChannel) first = "Rotate the keys (+k.rotate), give";
+    return std::format("{} K more bits{}, or leave this layer unquantized.", first,
+                       format.perChannel ? "" : " or a scale for each channel");
+}
+
 std::optional<Finding> keyOutliers(const Suspect& suspect) {
     const ValueStats& keys = suspect.values[Keys];
     const std::vector<float>& peaks = keys.channelPeaks;
@@ -134,14 +143,11 @@ std::optional<Finding> keyOutliers(const Suspect& suspect) {
     const bool offset = isOffset(keys, peaks[channel]);
     const SideInfo& format = suspect.formats[Keys];
     const bool sharesScales = format.followsValues && !format.perChannel;
-    Finding finding = suspect.finding(
-        "key_outliers", Keys,
-        std::format("{} in {} reaches {}, {:.0f} times the median channel's peak{}.",
-                    offset ? "an offset" : "a spread of outliers", named, magnitude(peaks[channel]), ratio,
-                    sharesScales ? ", and sets the step for the others" : ""),
-        std::format("{}Give K more bits{}, or leave this layer unquantized.",
-                    offset ? (format.shifted ? "" : "Centre the keys. ") : (format.rotated ? "" : "Rotate the keys. "),
-                    format.perChannel ? "" : " or a scale for each channel"));
+    Finding finding = suspect.finding("key_outliers", Keys,
+                                      std::format("{} in {} up to {}, {:.0f} times the median channel's peak{}.",
+                                                  offset ? "an offset" : "outliers", named, magnitude(peaks[channel]),
+                                                  ratio, sharesScales ? ", which sets the step for the others" : ""),
+                                      outlierAdvice(format, offset));
     finding.channel = channel;
     return finding;
 }
@@ -167,7 +173,7 @@ std::vector<Finding> onePerLayer(std::vector<Finding> ofHeads, size_t heads) {
     for (std::vector<Finding>& group : alike | std::views::values) {
         Finding& worst = findings.emplace_back(std::move(group.front()));
         if (group.size() > 1)
-            worst.text += std::format(" So it is in {} of the layer's {} heads.", group.size(), heads);
+            worst.text += std::format(" {} of the layer's {} heads have this fault.", group.size(), heads);
         if (worst.kind == "head_error" && group.size() > 1 && 2 * group.size() > heads) worst.kind = "layer_error";
     }
     return findings;

@@ -36,7 +36,7 @@ void merge(std::vector<Fold>& total, const std::vector<Fold>& more) {
 
 void merge(ValueStats& total, const ValueStats& more) {
     merge(total.magnitudes, more.magnitudes);
-    merge(total.tokenPeaks, more.tokenPeaks);
+    merge(total.tokenPeaks.edit(), more.tokenPeaks);
     growTo(total.channelPeaks, more.channelPeaks.size());
     for (size_t channel = 0; channel < more.channelPeaks.size(); ++channel) {
         total.channelPeaks[channel] = greater(total.channelPeaks[channel], more.channelPeaks[channel]);
@@ -47,7 +47,7 @@ void merge(HeadStats& total, const HeadStats& more) {
     addCounts(total, more);
     for (const Side side : {Keys, Values}) {
         merge(total.sides[side].scales, more.sides[side].scales);
-        merge(total.sides[side].scalesByPosition, more.sides[side].scalesByPosition);
+        merge(total.sides[side].scalesByPosition.edit(), more.sides[side].scalesByPosition);
     }
 }
 

@@ -98,6 +98,8 @@ void decodeValue(std::string_view bytes, T& value) {
             if (!bytes.empty()) decodeValue(takeItem(bytes), field);
         };
         std::apply([&](auto&... fields) { (decodeField(fields), ...); }, fieldsOf(value));
+    } else if constexpr (requires { value.edit(); }) {
+        if (!bytes.empty()) decodeValue(bytes, value.edit());
     } else if constexpr (Packed<typename T::value_type>) {
         constexpr size_t itemBytes = sizeof(typename T::value_type);
         if constexpr (Growable<T>) value.resize(bytes.size() / itemBytes);

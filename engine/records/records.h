@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/records/shared_list.h"
 #include "engine/records/trace.h"
 #include "kernels/tallies.h"
 
@@ -105,7 +106,7 @@ struct Histogram {
 struct ValueStats {
     Histogram magnitudes;
     std::vector<float> channelPeaks;
-    std::vector<Fold> tokenPeaks;  // by position bin
+    SharedList<Fold> tokenPeaks;  // by position bin
 };
 
 struct LayerValues {
@@ -121,7 +122,7 @@ struct SideStats {
     uint64_t nonFinite = 0;
     std::array<uint32_t, 8> codesUsed{};  // a bit for each code; all clear above 8 bits
     Histogram scales;                     // of their magnitudes; empty for a plain cast
-    std::vector<Fold> scalesByPosition;   // by position bin; empty for a plain cast
+    SharedList<Fold> scalesByPosition;    // by position bin; empty for a plain cast
     // Local: the reference's K or V passed through this format.
     ErrorSums error;
 };
@@ -144,8 +145,8 @@ struct LaneScores {
     std::vector<float> targetLogProbability;
     std::vector<uint8_t> agrees;  // whether its likeliest token is the reference's
     // candidateCount entries a position; they give the text away, so a run saved without text has none.
-    std::vector<int32_t> candidates;
-    std::vector<float> candidateLogProbabilities;
+    SharedList<int32_t> candidates;
+    SharedList<float> candidateLogProbabilities;
 };
 
 // Consecutive scored positions of one window, in order.

@@ -28,10 +28,11 @@ Scores frameOf(const Scores& window, size_t first, TextInRun text) {
     const size_t candidates = text == TextInRun::Kept ? positionsPerFrame * candidateCount : 0;
     Scores piece{window.window, window.firstPosition + static_cast<int>(first), {}};
     for (const LaneScores& lane : window.lanes) {
-        piece.lanes.push_back(
-            {slice(lane.kl, first, positionsPerFrame), slice(lane.targetLogProbability, first, positionsPerFrame),
-             slice(lane.agrees, first, positionsPerFrame), slice(lane.candidates, first * candidateCount, candidates),
-             slice(lane.candidateLogProbabilities, first * candidateCount, candidates)});
+        piece.lanes.push_back({slice(lane.kl, first, positionsPerFrame),
+                               slice(lane.targetLogProbability, first, positionsPerFrame),
+                               slice(lane.agrees, first, positionsPerFrame),
+                               slice(lane.candidates.items(), first * candidateCount, candidates),
+                               slice(lane.candidateLogProbabilities.items(), first * candidateCount, candidates)});
     }
     return piece;
 }
@@ -44,19 +45,47 @@ RunStart withoutPaths(RunStart start) {
     return start;
 }
 
-std::string framesOfText(const RunResults& results) {
-    std::string bytes;
-    for (const WindowTokens& window : results.tokens) bytes += encodeFrame(window);
+void writeText(OutputFile& file, const RunResults& results) {
+    for (const WindowTokens& window : results.tokens) file.write(encodeFrame(window));
     auto tokens = results.tokenTexts | std::views::keys | std::ranges::to<std::vector>();
     std::ranges::sort(tokens);
     for (size_t first = 0; first < tokens.size(); first += TokenTexts::mostTokens) {
         TokenTexts texts{slice(tokens, first, TokenTexts::mostTokens), {}};
         for (const int32_t token : texts.tokens) texts.texts.push_back(results.tokenTexts.at(token));
-        bytes += encodeFrame(texts);
+        file.write(encodeFrame(texts));
     }
-    for (const PromptReplies& replies : results.replies) bytes += encodeFrame(replies);
-    for (const auto& tensor : results.tensors) bytes += encodeFrame(*tensor);
-    return bytes;
+    for (const PromptReplies& replies : results.replies) file.write(encodeFrame(replies));
+    for (const auto& tensor : results.tensors) file.write(encodeFrame(*tensor));
+}
+
+void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
+    const auto addAll = [&](const auto& records) {
+        for (const auto& record : records) file.write(encodeFrame(record));
+    };
+    const auto addMeasured = [&](const auto& layers) {
+        for (const auto& layer : layers) file.write(layer.heads.empty() ? "" : encodeFrame(layer));
+    };
+    const auto addIfThere = [&](const auto& record) {
+        if (record) file.write(encodeFrame(*record));
+    };
+    const RunStart& start = results.start.value();
+    file.write(streamHeader() + encodeFrame(text == TextInRun::Kept ? start : withoutPaths(start)));
+    // What the ranked table needs comes first, so that a cut copy still shows it.
+    addIfThere(results.noiseFloor);
+    addIfThere(results.otherKernelSource);
+    std::ranges::for_each(results.memory, addAll);
+    std::ranges::for_each(results.kernels, addAll);
+    for (const Scores& window : results.scores) {
+        for (size_t first = 0; first < window.lanes.front().kl.size(); first += positionsPerFrame) {
+            file.write(encodeFrame(frameOf(window, first, text)));
+        }
+    }
+    addMeasured(results.values);
+    std::ranges::for_each(results.stats, addMeasured);
+    addIfThere(results.timeline);
+    addIfThere(results.sweep);
+    if (text == TextInRun::Kept) writeText(file, results);
+    addIfThere(results.end);
 }
 
 [[noreturn]] void refuseUnreadable(const std::string& name) {
@@ -112,31 +141,7 @@ bool GrowingRunFile::finish(const RunResults& results) {
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text) {
     if (!results.start) throw InputError("There is no run to save yet. Start one first.");
-    std::string bytes =
-        streamHeader() + encodeFrame(text == TextInRun::Kept ? *results.start : withoutPaths(*results.start));
-    const auto addAll = [&](const auto& records) {
-        for (const auto& record : records) bytes += encodeFrame(record);
-    };
-    const auto addMeasured = [&](const auto& layers) {
-        for (const auto& layer : layers) bytes += layer.heads.empty() ? "" : encodeFrame(layer);
-    };
-    // What the ranked table needs comes first, so that a cut copy still shows it.
-    if (results.noiseFloor) bytes += encodeFrame(*results.noiseFloor);
-    if (results.otherKernelSource) bytes += encodeFrame(*results.otherKernelSource);
-    std::ranges::for_each(results.memory, addAll);
-    std::ranges::for_each(results.kernels, addAll);
-    for (const Scores& window : results.scores) {
-        for (size_t first = 0; first < window.lanes.front().kl.size(); first += positionsPerFrame) {
-            bytes += encodeFrame(frameOf(window, first, text));
-        }
-    }
-    addMeasured(results.values);
-    std::ranges::for_each(results.stats, addMeasured);
-    if (results.timeline) bytes += encodeFrame(*results.timeline);
-    if (results.sweep) bytes += encodeFrame(*results.sweep);
-    if (text == TextInRun::Kept) bytes += framesOfText(results);
-    if (results.end) bytes += encodeFrame(*results.end);
-    writeFile(path, bytes);
+    writeFile(path, [&](OutputFile& file) { writeRun(file, results, text); });
 }
 
 RunResults openRun(const std::filesystem::path& path) {

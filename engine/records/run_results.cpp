@@ -57,8 +57,8 @@ void addTo(RunResults& run, Scores&& scores) {
         append(joined.kl, more.kl);
         append(joined.targetLogProbability, more.targetLogProbability);
         append(joined.agrees, more.agrees);
-        append(joined.candidates, more.candidates);
-        append(joined.candidateLogProbabilities, more.candidateLogProbabilities);
+        append(joined.candidates.edit(), more.candidates.items());
+        append(joined.candidateLogProbabilities.edit(), more.candidateLogProbabilities.items());
     }
 }
 

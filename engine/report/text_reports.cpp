@@ -139,9 +139,11 @@ std::string costText(const RunStart& start, const KernelSource& kernels, const L
         for (TableRow& row : rows) row.erase(row.begin() + heldColumn);
     }
     return tableOfNames(0, '<' + std::string(rows.front().size() - 1, '>'), rows) + '\n' + heldNote +
-           paragraph(std::format("Decode is one layer's attention for one token at a context of {}, timed by {}. The "
-                                 "ceiling is the speed of only reading as many bytes. {}",
-                                 start.ctx, timerLabel(kernels.timer), kernelCaveat));
+           paragraph(std::format(
+               "Decode is one layer's attention for one token at a context of {}, timed by {}. The "
+               "ceiling is the speed of only reading as many bytes. {}",
+               start.ctx, timerLabel(kernels.timer) + (kernels.device == start.device ? "" : " on " + kernels.device),
+               kernelCaveat));
 }
 
 // The lanes are in their own order.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -65,6 +66,7 @@ private:
 
 // Writes beside the target and renames, so that a failure leaves an earlier file whole.
 void writeFile(const std::filesystem::path& path, std::string_view contents);
+void writeFile(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill);
 
 // Lets a command refuse an output path before its long work. Changes nothing.
 void requireWritable(const std::filesystem::path& path);

@@ -114,13 +114,20 @@ void OutputFile::require(bool succeeded) const {
 }
 
 void writeFile(const fs::path& path, std::string_view contents) {
+    writeFile(path, [&](OutputFile& file) { file.write(contents); });
+}
+
+void writeFile(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
     requireWritable(path);
-    if (isStream(path)) return OutputFile(path, path).write(contents);
+    if (isStream(path)) {
+        OutputFile stream(path, path);
+        return fill(stream);
+    }
     const fs::path target = targetOf(path);
     const fs::path draft = draftFor(target);
     OutputFile file(draft, path);
     try {
-        file.write(contents);
+        fill(file);
         file.sync();
         fs::rename(draft, target);
     } catch (const std::exception&) {

@@ -183,7 +183,6 @@ private Q_SLOTS:
         const RunEnd end = answerTo<RunEnd>(request);
         QCOMPARE(end.outcome, Outcome::Refused);
         QVERIFY2(end.message.contains("~/other is not on this machine"), end.message.c_str());
-        QCOMPARE(answerTo<DecodeSweep>(SweepRequest{earlierRun(run), {32}, {1}}).points.size(), 2U);
     }
 
     void continuesAPromptInEveryLane() {
@@ -196,12 +195,14 @@ private Q_SLOTS:
         QCOMPARE(answerTo<RunEnd>(PromptRequest{earlierRun(m_run), ""}).outcome, Outcome::Refused);
     }
 
-    void sweepsEveryLane() {
-        extend(m_run, SweepRequest{earlierRun(m_run), {64, 256}, {2}});
+    void sweepsEveryLaneWithoutTheModel() {
+        SweepRequest request{earlierRun(m_run), {256}, {2}};
+        request.run.request.model = pathOf("absent");
+        extend(m_run, request);
         const std::vector<SweepPoint>& points = m_run.sweep.value().points;
-        QCOMPARE(points.size(), 8U);
-        QCOMPARE(std::tuple(points[5].lane, points[5].ctx), std::tuple(1, 256));
-        QCOMPARE(points[5].bytes, 2.0 * 256 * tinyKvHeads * sideCount * 18);
+        QCOMPARE(points.size(), 4U);
+        QCOMPARE(std::tuple(points[1].lane, points[1].ctx), std::tuple(1, 256));
+        QCOMPARE(points[1].bytes, 2.0 * 256 * tinyKvHeads * sideCount * 18);
         QCOMPARE(m_run.sweep->source.timer, "steady_clock");
     }
 

@@ -79,6 +79,36 @@ private Q_SLOTS:
         QCOMPARE(run.kernels[1][1].calls, 4);
     }
 
+    void aCopySharesItsBulkAndNeverChanges() {
+        RunResults run = sample::resultsOf(sample::records());
+        const RunResults copy = run;
+        const auto scalesOf = [](const RunResults& each) {
+            return each.stats[1][0].heads[0].sides[Keys].scalesByPosition;
+        };
+        QCOMPARE(scalesOf(copy).data(), scalesOf(run).data());
+        run.add(sample::layerStats());
+        run.add(sample::scores(1, 5, {{0}, {1}}));
+        QCOMPARE(std::pair(scalesOf(copy)[0].count, scalesOf(run)[0].count), std::pair(2U, 4U));
+        QCOMPARE(copy.scores[1].lanes[0].candidates.size(), 5U);
+        QCOMPARE(run.scores[1].lanes[0].candidates.size(), 10U);
+    }
+
+    void keepsTheWorstHeadsHoweverManyAreFetched() {
+        RunStart start = sample::start({"bf16"}, stretchTokens, 100);
+        start.layers[0].headDim = 512;
+        RunResults run = sample::resultsOf({start});
+        HeadTensor tensor;
+        tensor.storage.resize(stretchTokens);
+        tensor.codes.resize(size_t{stretchTokens} * 512);
+        tensor.originals = tensor.dequantized = tensor.levels = std::vector<float>(tensor.codes.size());
+        for (; tensor.window < start.windows; ++tensor.window) {
+            tensor.worst = tensor.window == 0;
+            run.add(tensor);
+        }
+        const auto holds = [&](int window) { return run.tensor(0, 0, 0, Keys, window, 5) != nullptr; };
+        QVERIFY(holds(0) && !holds(1) && holds(98) && holds(99));
+    }
+
     void refusesRecordsOfAnotherShape() {
         using namespace sample;
         const Scores three = scores(0, 4, {{0, 0, 0}, {1, 1, 1}});
@@ -90,16 +120,16 @@ private Q_SLOTS:
         QVERIFY(refuses(start(), [](auto& r) { r.ctx = 2000; }, "position bins"));
         QVERIFY(refuses(layerValues(), [](auto& r) { r.layer = 1; }, "heads"));
         QVERIFY(refuses(layerValues(), [](auto& r) { r.heads[1][1].channelPeaks.pop_back(); }, "channels"));
-        QVERIFY(refuses(layerValues(), [](auto& r) { r.heads[1][1].tokenPeaks.clear(); }, "position bins"));
+        QVERIFY(refuses(layerValues(), [](auto& r) { r.heads[1][1].tokenPeaks = {}; }, "position bins"));
         QVERIFY(refuses(layerStats(), [](auto& r) { r.lane = 2; }, "format"));
         QVERIFY(refuses(layerStats(), [](auto& r) { r.layer = -1; }, "layer"));
         QVERIFY(refuses(layerStats(), [](auto& r) { r.heads[1].sides[0].scales.firstBin = 255; }, "histogram"));
-        QVERIFY(refuses(layerStats(), [](auto& r) { r.heads[1].sides[0].scalesByPosition.resize(3); }, "bins"));
+        QVERIFY(refuses(layerStats(), [](auto& r) { r.heads[1].sides[0].scalesByPosition.edit().resize(3); }, "bins"));
         QVERIFY(refuses(three, [](auto& r) { r.window = 2; }, "window"));
         QVERIFY(refuses(three, [](auto& r) { r.firstPosition = 5; }, "positions"));
         QVERIFY(refuses(three, [](auto& r) { r.lanes.pop_back(); }, "formats"));
         QVERIFY(refuses(three, [](auto& r) { r.lanes[1].agrees.pop_back(); }, "scores"));
-        QVERIFY(refuses(three, [](auto& r) { r.lanes[1].candidates.clear(); }, "candidates"));
+        QVERIFY(refuses(three, [](auto& r) { r.lanes[1].candidates = {}; }, "candidates"));
         QVERIFY(refuses(WindowTokens{0, std::vector(8, 1)}, [](auto& r) { r.tokens.pop_back(); }, "tokens"));
         QVERIFY(refuses(memory(1, 50), [](auto& r) { r.bytesPerToken = NAN; }, "memory"));
         QVERIFY(refuses(decodeTime(0), [](auto& r) { r.nanoseconds = -1; }, "kernel time"));

@@ -60,7 +60,27 @@ private Q_SLOTS:
         QCOMPARE(format["quality"]["top1_agreement"], 0.75);
         QCOMPARE(format["quality"]["perplexity"].toDouble(), std::exp(2.75));
         QCOMPARE(format["memory"]["bytes_per_token"], 50);
-        QCOMPARE(format["findings"], QJsonArray());
+        QCOMPARE(report["formats"][0]["findings"], QJsonArray());
+        const QJsonValue finding = format["findings"][0];
+        QCOMPARE(finding["kind"], "non_finite");
+        QCOMPARE(finding["side"], "k");
+        QCOMPARE(finding["layer"], 0);
+        QVERIFY(finding["channel"].isNull() && !finding["fix"].toString().isEmpty());
+    }
+
+    void bothReportsGiveTheAdviceAndNameTheKernelsDevice() {
+        RunResults run = sample::resultsOf(sample::records());
+        run.add(KernelSource{"Some GPU", "cupti", "bf16", {}});
+        run.start->origin.model = "~/private/tiny";
+        const QJsonValue report = jsonOf(run);
+        QCOMPARE(report["recommendation"]["kind"], "not_enough_tokens");
+        QCOMPARE(report["recommendation"]["kl_limit"], 0.01);
+        QCOMPARE(report["formats"][1]["grade"], "undecided");
+        QCOMPARE(report["conditions"]["kernel_device"], "Some GPU");
+        const QString words = wordsOf(run);
+        QVERIFY(words.endsWith(report["recommendation"]["text"].toString()));
+        QVERIFY(words.contains("Finding for q4_0: NaN") && words.contains("CUPTI activity records on Some GPU"));
+        QVERIFY(!words.contains("private") && !jsonReport(run).contains("private"));
     }
 
     void jsonHasConditionsMemoryKernelsAndHeads() {
