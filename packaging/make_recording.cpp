@@ -1,38 +1,19 @@
-// Makes resources/recording.kvs, the run that the window shows where there is no model, in two steps:
-//   make_recording quality FILE    the default comparison on the CPU, with a generation and a sweep
-//   make_recording kernels FILE    repeats that run on a GPU, and puts its kernel times in the place of the file's
+// Makes resources/recording.kvs, the run that the window shows where there is no model, out of a saved run.
+// Usage: make_recording RUN.kvs OUT.kvs
 
+#include <algorithm>
 #include <cstdio>
 #include <map>
 
-#include "engine/jobs/serve.h"
 #include "engine/records/run_file.h"
 
 namespace kvscope {
 namespace {
 
-constexpr auto recordedPrompt = "The three largest cities of Europe are";
 // The file is built into the window, so it has fewer bins and heads than a saved run.
 constexpr int binsToOne = 8;
 
-void addAnswer(RunResults& run, const WorkerRequest& request) {
-    const std::atomic<bool> stopRequested = false;
-    const auto add = [&](const Record& record) {
-        if (!run.end || !std::holds_alternative<RunEnd>(record)) run.add(record);
-    };
-    Job job(add, stopRequested);
-    const RunEnd end = serve(request, job);
-    if (end.outcome != Outcome::Finished) throw std::runtime_error(end.message);
-}
-
-RunResults measuredRun(const CompareRequest& request) {
-    RunResults run;
-    addAnswer(run, request);
-    addAnswer(run, SweepRequest{earlierRun(run)});
-    return run;
-}
-
-void joinNeighbours(std::vector<Fold>& bins) {
+void joinNeighbours(SharedList<Fold>& bins) {
     std::vector<Fold> fewer(divideUp(bins.size(), size_t{binsToOne}));
     for (size_t bin = 0; bin < bins.size(); ++bin) fewer[bin / binsToOne].merge(bins[bin]);
     bins = std::move(fewer);
@@ -64,28 +45,12 @@ void keepEachLanesWorstHead(RunResults& run) {
     std::erase_if(run.tensors, [&](const auto& tensor) { return errorOf(*tensor) < worst[tensor->lane]; });
 }
 
-RunResults recordQuality() {
-    CompareRequest request;
-    request.device.device = "cpu";
-    RunResults run = measuredRun(request);
-    addAnswer(run, PromptRequest{earlierRun(run), recordedPrompt});
+RunResults asRecording(RunResults run) {
     run.start->recording = true;
-    // They are advice about the machine that records.
+    // They are advice about the machine that recorded.
     run.start->notes.clear();
     widenPositionBins(run);
     keepEachLanesWorstHead(run);
-    return run;
-}
-
-RunResults withGpuKernels(RunResults run) {
-    CompareRequest request = earlierRun(run).request;
-    request.device = {.device = "cuda", .compute = {}};
-    const RunResults timed = measuredRun(request);
-    run.otherKernelSource = timed.kernelSource();
-    run.otherKernelSource->note = "Timed in a second run of the same model, text and formats.";
-    run.kernels = timed.kernels;
-    run.timeline = timed.timeline;
-    run.sweep = timed.sweep;
     return run;
 }
 
@@ -94,11 +59,9 @@ RunResults withGpuKernels(RunResults run) {
 
 int main(int argc, char** argv) try {
     using namespace kvscope;
-    const std::string_view step = argc == 3 ? argv[1] : "";
-    if (step != "quality" && step != "kernels")
-        throw std::invalid_argument("Usage: make_recording quality|kernels FILE");
-    requireWritable(argv[2]);
-    saveRun(argv[2], step == "quality" ? recordQuality() : withGpuKernels(openRun(argv[2])), TextInRun::Kept);
+    if (argc != 3) throw std::invalid_argument("Usage: make_recording RUN.kvs OUT.kvs");
+    requireOutputs({argv[2]}, {argv[1]});
+    saveRun(argv[2], asRecording(openRun(argv[1])), TextInRun::Kept);
     return 0;
 } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));

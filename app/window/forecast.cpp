@@ -1,6 +1,7 @@
 #include "app/window/forecast.h"
 
 #include <QBoxLayout>
+#include <cmath>
 
 #include "engine/support/wording.h"
 #include "views/plain_label.h"
@@ -10,17 +11,29 @@ namespace {
 
 constexpr int millisecondsBeforeEstimate = 300;
 
-QString estimateText(const RunEstimate& estimate) {
-    std::string text = std::format("Estimate: needs {} of the {} free on {}", formatBytes(estimate.neededBytes),
-                                   formatBytes(estimate.freeBytes), estimate.device);
-    if (estimate.neededBytes > estimate.freeBytes) return toQString(text + ". Use a smaller context or fewer formats.");
-    text += std::format(", and about {} for {} × {} tokens", formatDuration(std::max(estimate.seconds, 1.0)),
-                        estimate.windows, estimate.ctx);
-    if (estimate.downloadBytes > 0) text += ", after a download of " + formatBytes(estimate.downloadBytes);
-    return toQString(text + '.');
+// An estimate is not good to the second.
+std::string roughDuration(double seconds) {
+    constexpr double minute = 60;
+    if (seconds < 1.5 * minute) return formatDuration(seconds < 10 ? std::ceil(seconds) : 5 * std::round(seconds / 5));
+    return seconds < 60 * minute ? std::format("{:.0f} min", seconds / minute) : formatDuration(seconds);
 }
 
-QString needsText(const RunEstimate& estimate) {
+QString estimateText(const RunEstimate& estimate) {
+    const std::string memory = formatBytes(estimate.neededBytes) + " of memory";
+    if (estimate.neededBytes > estimate.freeBytes) {
+        return toQString("⚠ Estimate: " + memory + ", which does not fit. Use a smaller context or fewer formats.");
+    }
+    const std::string download =
+        estimate.downloadBytes > 0 ? ", after a download of " + formatBytes(estimate.downloadBytes) : "";
+    return toQString(std::format("Estimate: about {} and {}{}", roughDuration(estimate.seconds), memory, download));
+}
+
+QString conditionsText(const RunEstimate& estimate) {
+    return toQString(std::format("For {} × {} tokens on {}, with {} free. Hover for how it is estimated.",
+                                 estimate.windows, estimate.ctx, estimate.device, formatBytes(estimate.freeBytes)));
+}
+
+QString basisText(const RunEstimate& estimate) {
     QStringList needs;
     for (const MemoryNeed& need : estimate.needs) needs << toQString(formatBytes(need.bytes) + " for " + need.purpose);
     return needs.join(", ") + ". " + toQString(estimate.basis);
@@ -29,13 +42,16 @@ QString needsText(const RunEstimate& estimate) {
 }  // namespace
 
 Forecast::Forecast(const WorkerSite& site)
-    : m_inquiry(site), m_headline(plainLabel("estimate")), m_more(mutedLabel("estimateBasis")) {
-    m_headline->setTextInteractionFlags(Qt::TextSelectableByMouse);
+    : m_inquiry(site), m_headline(plainLabel("estimate")), m_detail(plainLabel("estimateDetail")) {
+    QFont bold = font();
+    bold.setBold(true);
+    m_headline->setFont(bold);
+    m_detail->setTextInteractionFlags(Qt::TextSelectableByMouse);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->setSpacing(1);
     layout->addWidget(m_headline);
-    layout->addWidget(m_more);
+    layout->addWidget(m_detail);
     // The columns above must not jump as answers come and go.
     setMinimumHeight(3 * fontMetrics().lineSpacing() + 2);
     layout->setAlignment(Qt::AlignVCenter);
@@ -59,26 +75,24 @@ void Forecast::cancel(const QString& why) {
     m_request.reset();
     m_pause.stop();
     m_inquiry.cancel();
-    showText(why, {}, false);
+    showText({}, why, {});
 }
 
 void Forecast::showAnswer(const WorkerAnswer& answer) {
     if (const auto* estimate = answer.find<RunEstimate>()) {
-        return showText(estimateText(*estimate), needsText(*estimate), estimate->neededBytes > estimate->freeBytes);
+        return showText(estimateText(*estimate), conditionsText(*estimate), basisText(*estimate));
     }
-    constexpr int longestCause = 500;
+    constexpr int longestCause = 300;
     const QString cause = toQString(answer.end.message);
-    showText(cause.size() > longestCause ? cause.left(longestCause) + "…" : cause, {}, true);
+    showText(answer.end.outcome == Outcome::Refused ? "⚠ This set-up cannot be run" : "⚠ There is no estimate",
+             cause.size() > longestCause ? cause.left(longestCause) + "…" : cause, cause);
     emit refused(cause);
 }
 
-void Forecast::showText(const QString& text, const QString& more, bool alarming) {
-    QPalette colours;
-    if (alarming) colours.setColor(QPalette::WindowText, alarmColour());
-    m_headline->setPalette(colours);
-    m_headline->setText(text);
-    m_more->setText(more);
-    m_more->setVisible(!more.isEmpty());
+void Forecast::showText(const QString& headline, const QString& detail, const QString& tooltip) {
+    m_headline->setText(headline);
+    m_detail->setText(detail);
+    setToolTip(plainTooltip(tooltip));
 }
 
 }  // namespace kvscope

@@ -26,13 +26,13 @@ signals:
 
 private:
     void showAnswer(const WorkerAnswer& answer);
-    void showText(const QString& text, const QString& more, bool alarming);
+    void showText(const QString& headline, const QString& detail, const QString& tooltip);
 
     Inquiry m_inquiry;
     QTimer m_pause;
     std::optional<CompareRequest> m_request;
     QLabel* m_headline;
-    QLabel* m_more;
+    QLabel* m_detail;
 };
 
 }  // namespace kvscope

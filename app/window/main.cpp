@@ -37,6 +37,9 @@ void requireScreen(const Launch& launch) {
 void exitWithScreenshots(MainWindow& window, const std::string& folder) {
     const auto finish = [&window, folder](ExitStatus status, const QString& cause) {
         if (!cause.isEmpty()) static_cast<void>(std::fprintf(stderr, "%s\n", qUtf8Printable(cause)));
+        if (const Run& shown = window.selection().run(); shown && shown->start.recording) {
+            static_cast<void>(std::fputs("The pictures show a recording, not a run on this machine.\n", stderr));
+        }
         QCoreApplication::exit(statusOf([&] {
             if (status != ExitBadInput) saveScreenshots(window, folder);
             return status;

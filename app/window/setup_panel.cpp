@@ -143,7 +143,7 @@ QLayout* SetupPanel::optionsColumn(const CompareRequest& request, QWidget* devic
     m_device =
         choosing(addField<QComboBox>(form, "&Device", "device", "Where to run; auto takes a GPU if there is one"),
                  {"auto", "cpu", "cuda"}, request.device.device);
-    m_compute = choosing(addField<QComboBox>(form, "Com&pute", "compute",
+    m_compute = choosing(addField<QComboBox>(form, "Comp&ute", "compute",
                                              "Type of the activations; auto is bf16 where the device has it"),
                          {"auto", "bf16", "f32"}, request.device.compute);
     m_reference = choosing(

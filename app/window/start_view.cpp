@@ -147,7 +147,7 @@ void StartView::listRuns() {
     m_runs->addGroup("Recent", saved, "none yet");
     m_runs->addGroup("Example",
                      {{Session::recordingPath, "Recorded run", "needs no model",
-                       "A run of the default model that was recorded on other machines and comes with KVScope"}},
+                       "A run of the default model that was recorded on another machine and comes with KVScope"}},
                      {});
 }
 

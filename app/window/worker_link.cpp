@@ -33,15 +33,10 @@ WorkerLink::~WorkerLink() {
     finishFile();
 }
 
-RunResults& WorkerLink::results() {
-    if (m_lentTo) m_results = std::exchange(m_lentTo, nullptr)->results;
-    return m_results;
-}
-
 void WorkerLink::keep(Record record) {
     try {
         if (std::holds_alternative<RunStart>(record) && !m_runPath.empty() && !m_file) m_file.emplace(m_runPath);
-        results().add(m_file ? Record(record) : std::move(record));
+        m_results.add(m_file ? Record(record) : std::move(record));
     } catch (const std::exception& error) {
         return m_worker->abandon(error.what());
     }
@@ -54,7 +49,7 @@ void WorkerLink::keep(Record record) {
 void WorkerLink::finishFile() {
     m_saved = false;
     try {
-        m_saved = m_file && m_file->finish(results());
+        m_saved = m_file && m_file->finish(m_results);
     } catch (const std::exception& error) {
         emit fileFailed(QString::fromUtf8(error.what()));
     }
@@ -64,8 +59,7 @@ void WorkerLink::finishFile() {
 void WorkerLink::publish() {
     QElapsedTimer cost;
     cost.start();
-    m_lentTo = snapshotOf(std::exchange(results(), {}));
-    emit advanced(m_lentTo, m_saved);
+    emit advanced(snapshotOf(m_results), m_saved);
     m_publishTimer->setInterval(
         std::max(millisecondsBetweenSnapshots, restPerSnapshotTime * static_cast<int>(cost.elapsed())));
 }
@@ -74,7 +68,7 @@ void WorkerLink::finish(const RunEnd& end) {
     keep(end);
     m_publishTimer->stop();
     finishFile();
-    if (results().start) publish();
+    if (m_results.start) publish();
     emit ended(end);
 }
 

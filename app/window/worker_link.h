@@ -32,7 +32,6 @@ signals:
     void ended(const kvscope::RunEnd& end);
 
 private:
-    RunResults& results();
     void keep(Record record);
     void finishFile();
     void publish();
@@ -43,10 +42,7 @@ private:
     bool m_saved = false;
     WorkerProcess* m_worker;
     QTimer* m_publishTimer;
-    // A snapshot takes the results, and they are copied back when more come. By then the window has let go of the
-    // snapshot before, so a large run is held twice and not three times.
     RunResults m_results;
-    Run m_lentTo;
 };
 
 }  // namespace kvscope

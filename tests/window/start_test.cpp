@@ -35,14 +35,15 @@ private slots:
 
     void estimatesTheLatestSetUpAndSaysWhyOneWouldBeRefused() {
         Driver user(m_shop.launch(2));
-        user.waitForText("estimate", "^Estimate: needs .* free on .* 2 × 64 tokens");
+        user.waitForText("estimate", "^Estimate: about [1-9].* and [1-9].*iB of memory$");
+        user.waitForText("estimateDetail", "2 × 64 tokens");
         user.waitForText("devices", "cpu: .* free");
         for (const QString ctx : {"256", "512", "128"}) user.type("ctx", ctx);
-        user.waitForText("estimate", "^Estimate: .* 2 × 128 tokens");
+        user.waitForText("estimateDetail", "2 × 128 tokens");
 
         user.type("model", m_shop.path("nowhere"));
         QTest::keyClick(&user.find<QWidget>("model"), Qt::Key_Return);
-        user.waitForText("estimate", "Cannot open the model folder.*nowhere");
+        user.waitForText("estimateDetail", "Cannot open the model folder.*nowhere");
         QCOMPARE(user.banner(), "");
     }
 
