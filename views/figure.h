@@ -89,7 +89,7 @@ struct Spot {
     QColor colour;
     Range interval{};
     bool selected = false;
-    bool hollow = false;
+    bool hollow = false;  // a ring, named only on hovering
 };
 
 struct Bar {

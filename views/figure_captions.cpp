@@ -29,7 +29,7 @@ public:
         QColor ground = m_palette.color(QPalette::Base);
         ground.setAlpha(200);
         m_painter.fillRect(place.adjusted(0, 2, 0, -2), ground);
-        text(place, spot.name, Qt::AlignLeft, spot.hollow ? mutedInk : 1, Qt::ElideMiddle);
+        text(place, spot.name, Qt::AlignLeft, 1, Qt::ElideMiddle);
     }
 
     void ticks(const Figure& figure, const FigureFrame& frame, const PlotAxis& x, const PanelFrame& placed) {

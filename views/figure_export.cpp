@@ -26,7 +26,8 @@ void paintSheet(QPaintDevice& device, Figure figure, const Sheet& sheet, bool ve
     const QRect page({}, pageSizeOf(sheet));
     const QSize size = page.size() - QSize(0, metrics.height() + 4);
     figure.legend.insert_range(figure.legend.begin(), figure.laneLegend);
-    const FigureFrame frame = frameOf(figure, size, sheet.font);
+    FigureFrame frame = frameOf(figure, size, sheet.font);
+    frame.pixelRatio = imageScale;
     QCustomPlot plot;
     plot.setFont(sheet.font);
     plot.setPalette(sheet.palette);

@@ -35,6 +35,7 @@ struct FigureFrame {
     QRect colourLabel;
     Ticks colourTicks;
     std::vector<QRect> legend;
+    double pixelRatio = 1;  // of the device that it is drawn on
 };
 
 constexpr int colourBarWidth = 12;

@@ -72,7 +72,7 @@ void place(QCustomPlot& plot, QCPLayoutElement* element, const QRect& pixels) {
                                      (pixels.width() + 0.5) / width, (pixels.height() + 0.5) / height));
 }
 
-void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve) {
+void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve, double pixelRatio) {
     const auto addGraph = [&](const QList<double>& values, const QPen& pen) {
         QCPGraph* graph = x->parentPlot()->addGraph(x, y);
         graph->setData(curve.x, values, true);
@@ -89,7 +89,10 @@ void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve) {
         top->setChannelFillGraph(addGraph(curve.lowest, Qt::NoPen));
     }
     if (curve.pen.style() == Qt::NoPen) return;
-    QCPGraph* line = addGraph(curve.y, curve.pen);
+    // QCustomPlot gives a width of exactly 1 a single device pixel, which is quick but too faint on a dense screen.
+    QPen pen = curve.pen;
+    if (pixelRatio > 1) pen.setWidthF(std::max(pen.widthF(), 1.1));
+    QCPGraph* line = addGraph(curve.y, pen);
     if (curve.dots || curve.x.size() == 1) line->setScatterStyle({QCPScatterStyle::ssDisc, 5});
 }
 
@@ -100,7 +103,7 @@ void addSpot(QCPAxis* x, QCPAxis* y, const Spot& spot) {
     graph->setLineStyle(QCPGraph::lsNone);
     graph->setLayer("axes");
     graph->setScatterStyle({QCPScatterStyle::ssCircle, QPen(spot.selected ? inkColour(palette, 1) : spot.colour, 1.5),
-                            spot.hollow ? palette.base() : QBrush(spot.colour), spot.selected ? 11.0 : 8.0});
+                            spot.hollow ? QBrush() : QBrush(spot.colour), spot.selected || spot.hollow ? 11.0 : 8.0});
     if (spot.interval.empty()) return;
     auto* whisker = new QCPErrorBars(x, y);
     whisker->setDataPlottable(graph);
@@ -211,15 +214,20 @@ void addPanel(QCustomPlot& plot, const Figure& figure, const FigureFrame& frame,
         addUpright(x, y, limit.x, {limit.row - 0.62 * thickness, limit.row + 0.62 * thickness},
                    QPen(inkColour(plot.palette(), 1), limitWidth, Qt::SolidLine, Qt::FlatCap));
     }
-    const QSizeF pixels = QSizeF(placed.plot.size()) * plot.devicePixelRatioF();
+    const QSizeF pixels = QSizeF(placed.plot.size()) * frame.pixelRatio;
     const QCPColorGradient gradient = gradientOf(figure, plot.palette());
     for (const HeatMap& heat : panel.heatMaps) {
         const double height = pixels.height() * (shareAlong(frame.y, heat.y.high) - shareAlong(frame.y, heat.y.low));
         addHeatMap(x, y, foldedTo(heat, qFloor(pixels.width()), qFloor(height)), colourAxisOf(figure), gradient);
     }
-    for (const Curve& curve : panel.curves) addCurve(x, y, curve);
+    for (const Curve& curve : panel.curves) addCurve(x, y, curve, frame.pixelRatio);
     for (const Spot& spot : panel.spots) addSpot(x, y, spot);
-    if (panel.outline) addOutline(x, y, *panel.outline);
+    if (panel.outline) {
+        // Around the cell, so that a small one keeps its colour.
+        const double across = 2 * panel.x.range.length() / placed.plot.width();
+        const double down = 2 * frame.y.range.length() / placed.plot.height();
+        addOutline(x, y, panel.outline->adjusted(-across, -down, across, down));
+    }
     if (panel.marker && x->range().contains(*panel.marker)) {
         addUpright(x, y, *panel.marker, frame.y.range, QPen(inkColour(plot.palette(), 0.7), 1, Qt::DotLine));
     }

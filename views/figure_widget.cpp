@@ -57,6 +57,7 @@ void FigureWidget::remake() {
 
 void FigureWidget::draw() {
     m_frame = frameOf(m_figure, m_plot->size(), font());
+    m_frame.pixelRatio = devicePixelRatioF();
     plotFigure(*m_plot, m_figure, m_frame);
     m_plot->replot(QCustomPlot::rpQueuedRefresh);
 }

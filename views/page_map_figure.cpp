@@ -31,14 +31,15 @@ const MemoryUse& momentOf(const Scene& scene, int lane) {
 }
 
 // Where there is room, a page takes several columns, of which the last stays blank.
-HeatMap pageHeat(const std::vector<PageRun>& runs, int row, double pixelsPerPage) {
+HeatMap pageHeat(const std::vector<PageRun>& runs, int row, double pixels) {
     constexpr int leastSeparated = 4;
-    constexpr double widestPage = 16;
+    constexpr double widestPage = 32;
     const int64_t pages = pagesIn(runs);
-    const int perPage = pixelsPerPage >= leastSeparated ? qFloor(std::min(pixelsPerPage, widestPage)) : 1;
     const auto extent = static_cast<double>(pages);
+    const double pixelsPerPage = pixels / extent;
+    const int perPage = pixelsPerPage >= leastSeparated ? qFloor(std::min(pixelsPerPage, widestPage)) : 1;
     const int columns = std::max(1, qFloor(extent * std::min<double>(pixelsPerPage, perPage)));
-    HeatMap heat({0, extent}, {row - 0.35, row + 0.35}, columns, 1);
+    HeatMap heat({0, 100}, {row - 0.35, row + 0.35}, columns, 1);
     int64_t first = 0;
     for (const PageRun& run : runs) {
         if (run.pages <= 0) continue;
@@ -93,9 +94,9 @@ Figure pageMapFigure(const Scene& scene, PagesOf source) {
         for (int lane = 0; lane < run.laneCount(); ++lane) maps.push_back(momentOf(scene, lane).pages);
         title += " at " + numberText(static_cast<double>(momentOf(scene, 0).tokens)) + " tokens";
     }
-    const auto mostPages = static_cast<double>(
-        std::ranges::max(maps | std::views::transform([](const PageMap& map) { return pagesIn(runsOf(map)); })));
-    if (mostPages == 0) return blankFigure(title, "This run was saved without a map of its pages.");
+    if (std::ranges::all_of(maps, [](const PageMap& map) { return pagesIn(runsOf(map)) == 0; })) {
+        return blankFigure(title, "This run was saved without a map of its pages.");
+    }
 
     Figure figure = scene.figureOfLanes(title);
     figure.about =
@@ -108,11 +109,11 @@ Figure pageMapFigure(const Scene& scene, PagesOf source) {
         return countsText(runsOf(maps[lane]), "\n") +
                "\nA page of codes: " + bytesText(static_cast<double>(maps[lane].codePageBytes));
     }));
-    panel.x = {"Place in the pool (pages)", {0, mostPages}, Spacing::Whole};
+    panel.x = {"Place in the pool (% of its pages)", {0, 100}};
     for (int lane = 0; lane < run.laneCount(); ++lane) {
         const std::vector<PageRun> runs = runsOf(maps[lane]);
         // Names and notes take about half of the width.
-        if (pagesIn(runs) > 0) panel.heatMaps.push_back(pageHeat(runs, lane, 0.4 * scene.pixelsAcross / mostPages));
+        if (pagesIn(runs) > 0) panel.heatMaps.push_back(pageHeat(runs, lane, 0.4 * scene.pixelsAcross));
         panel.rowNotes << countsText(runs, ", ");
     }
     figure.data = [scene, maps] { return pageData(scene, maps); };

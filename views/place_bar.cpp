@@ -37,12 +37,12 @@ void widenList(QComboBox& choice) {
 
 PlaceBar::PlaceBar(Selection& selection)
     : m_selection(selection),
-      m_lane(narrowChoice(9)),
+      m_lane(narrowChoice(13)),
       m_side(new QComboBox),
       m_layer(new QSpinBox),
       m_head(new QSpinBox),
       m_position(new QSpinBox),
-      m_baseline(narrowChoice(7)) {
+      m_baseline(narrowChoice(9)) {
     m_side->addItems({"K", "V"});
     auto* layout = new QHBoxLayout(this);
     layout->setContentsMargins(0, 0, 0, 2);

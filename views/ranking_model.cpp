@@ -64,7 +64,8 @@ Cell differenceCell(const Row& row) {
         !counterpart->summary().verdict())
         return numberCell("-", NAN);
     const PairedDifference& difference = *differences[lane];
-    Cell cell = numberCell(signedText(metrics::klMean, difference.mean) + (difference.significant() ? "" : " (tied)"),
+    Cell cell = numberCell(signedText(metrics::klMean, difference.mean) +
+                               (!difference.interval || difference.significant() ? "" : " (tied)"),
                            difference.mean);
     if (const auto& interval = difference.interval) {
         cell.detail = "95% interval of the difference: " + signedText(metrics::klMean, interval->low) + " to " +

@@ -23,6 +23,7 @@ std::vector<QRect> placeSpotNames(const Panel& panel, const PlotAxis& y, const Q
 
     std::vector<QRect> names(panel.spots.size());
     for (const size_t index : order) {
+        if (panel.spots[index].hollow) continue;
         const QSize size(std::min(letters.width(panel.spots[index].name) + 1, plot.width() / 2), letters.height());
         const QPoint centre = taken[index].center();
         const int right = centre.x() + reach + 3;

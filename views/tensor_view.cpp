@@ -33,8 +33,8 @@ public:
             Errand::Tensor, [&] { emit selection.errands().tensorWanted(selection.place()); });
         m_kept->setObjectName("keptHeads");
         m_kept->setPlaceholderText("choose one");
-        m_kept->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-        m_kept->setMinimumContentsLength(40);
+        m_kept->setSizeAdjustPolicy(QComboBox::AdjustToContents);
+        m_kept->setMinimumWidth(12 * fontMetrics().height());
         connect(m_kept, &QComboBox::activated, this, &TensorView::selectKept);
         addControl("Heads in this run", m_kept);
         addControl({}, fetch);

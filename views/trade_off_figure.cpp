@@ -35,6 +35,7 @@ void addBaselineSpots(const Scene& scene, Figure& figure, LaneCost cost, double 
         spot->hollow = true;
         figure.panels.front().spots.push_back(*spot);
     }
+    figure.legend.push_back({"○ baseline", Qt::NoBrush});
 }
 
 // Hovers and clicks go to the nearest spot. The first spots are those of `lanes`.

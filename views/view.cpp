@@ -128,6 +128,9 @@ void View::redraw() {
     m_footnote->setText(measured + ' ' + footnote(scene));
     if (m_laneStrip != nullptr) m_laneStrip->setScene(scene);
     showScene(scene);
+    // The figures get their sizes first, or each would be made twice.
+    for (FigureWidget* figure : m_figures) figure->release();
+    for (QLayout* part : {m_controls->parentWidget()->layout(), layout(), m_content->layout()}) part->activate();
     for (FigureWidget* figure : m_figures) figure->setScene(scene, toQString(scene.run->start.model) + ". " + measured);
 }
 
