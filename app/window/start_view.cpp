@@ -75,7 +75,7 @@ StartView::StartView(Session& session, const CompareRequest& request)
     columns->addLayout(runsColumn(), 3);
     page->setMinimumWidth(56 * gap);
 
-    // Beside a dock there is less room than the columns need.
+    // A small window has less room than the columns need.
     auto* scroll = new QScrollArea;
     scroll->setFrameShape(QFrame::NoFrame);
     scroll->setWidgetResizable(true);

@@ -31,6 +31,7 @@ ViewDesk::ViewDesk(QWidget* bar) : m_tabs(new QTabWidget), m_bar(bar) {
     setMenuWidget(new QWidget);
     (new QHBoxLayout(menuWidget()))->setContentsMargins({});
     menuWidget()->hide();
+    connect(m_tabs, &QTabWidget::currentChanged, this, &ViewDesk::showDocks);
     connect(m_tabs, &QTabWidget::currentChanged, this, &ViewDesk::frontTabChanged);
 }
 
@@ -56,7 +57,15 @@ QString ViewDesk::frontTab() const {
 void ViewDesk::bringToFront(const QString& name) {
     const Page* page = pageNamed(name);
     if (page == nullptr) return;
-    page->dock != nullptr ? page->dock->raise() : m_tabs->setCurrentWidget(page->widget);
+    if (page->dock == nullptr) return m_tabs->setCurrentWidget(page->widget);
+    if (m_tabs->currentIndex() == 0) m_tabs->setCurrentIndex(1);
+    page->dock->raise();
+}
+
+void ViewDesk::showDocks() {
+    for (const Page& page : m_pages) {
+        if (page.dock != nullptr) page.dock->setVisible(m_tabs->currentIndex() > 0 || m_tabs->count() == 1);
+    }
 }
 
 void ViewDesk::followLink(const QString& name) {
@@ -82,7 +91,7 @@ void ViewDesk::dockFrontTab() {
     // A third column or a second row would leave too little room for any of them.
     if (earlier != m_pages.end()) tabifyDockWidget(earlier->dock, page.dock);
     resizeDocks({page.dock}, {width() / 2}, Qt::Horizontal);
-    page.dock->show();
+    showDocks();
     page.dock->raise();
 }
 
@@ -150,6 +159,7 @@ void ViewDesk::restoreLayout() {
         if (docked.contains(page.widget->objectName())) moveToDock(page);
     }
     if (!restoreState(settings.value(docksKey).toByteArray())) resetLayout();
+    showDocks();
 }
 
 }  // namespace kvscope

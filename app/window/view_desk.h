@@ -7,7 +7,8 @@ class QTabWidget;
 
 namespace kvscope {
 
-// Holds the pages, each under its object name: as tabs, or in docks beside them. The first page is always a tab.
+// Holds the pages, each under its object name: as tabs, or in docks beside them. The first page is always a tab,
+// and has all the room to itself.
 class ViewDesk : public QMainWindow {
     Q_OBJECT
 
@@ -47,6 +48,7 @@ private:
 
     Page* pageNamed(const QString& name);
     void placeBar();
+    void showDocks();
     void moveToDock(Page& page);
     void moveToTabs(Page& page);
 

@@ -12,8 +12,12 @@ constexpr int restPerSnapshotTime = 20;
 }  // namespace
 
 Run snapshotOf(RunResults results) {
-    return {new RunSnapshot(std::move(results)),
-            [](const RunSnapshot* run) { QThreadPool::globalInstance()->start([run] { delete run; }); }};
+    const auto freeInBackground = [](const RunSnapshot* run) {
+        // There is no pool once the application is closing.
+        QThreadPool* pool = QThreadPool::globalInstance();
+        pool != nullptr ? pool->start([run] { delete run; }) : delete run;
+    };
+    return {new RunSnapshot(std::move(results)), freeInBackground};
 }
 
 WorkerLink::WorkerLink(const QString& program, const CompareRequest& request, std::string runPath)

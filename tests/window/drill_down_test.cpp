@@ -39,6 +39,13 @@ class DrillDownTest : public QObject {
         return m_shop.script("moody", ". \"$0.mood\"; exec '" KVSCOPE_CLI "' \"$@\"");
     }
 
+    // The real worker, with a sweep of two points: a whole one takes many seconds.
+    QString briskWorker() const {
+        return m_shop.script("brisk",
+                             "export shorten='s/batches\":../batches\":[1]/; s/contexts\":../contexts\":[64,128]/'\n"
+                             "exec bash -c 'exec \"$0\" worker < <(sed -u \"$shorten\")' '" KVSCOPE_CLI "'");
+    }
+
     void setMood(const std::string& commands) const { writeFile(m_shop.path("moody.mood").toStdString(), commands); }
 
     static auto tensorMaps(Driver& user) { return plottedMaps(user.figure("tensorMaps")); }
@@ -94,7 +101,7 @@ private slots:
     }
 
     void whatIsFetchedJoinsTheRunAndIsSavedWithIt() {
-        Driver author(talking());
+        Driver author(talking(), briskWorker());
         QCOMPARE(author.settled(), ExitDone);
         save(author, m_shop.path("asked.kvs"));
         // A run keeps no head of the reference by itself.
@@ -114,7 +121,7 @@ private slots:
         QVERIFY2(replies.contains("<b>Hello") && replies.contains("q4_0"), qPrintable(replies));
         ask(author, "sweep");
         const auto sweep = plottedCurves(author.figure("sweepPlot"));
-        QVERIFY(sweep.size() >= 3 && sweep[0].size() > 1);
+        QVERIFY(sweep.size() >= 3 && sweep[0].size() == 2);
         save(author, m_shop.path("asked more.kvs"));
 
         Launch reopening;

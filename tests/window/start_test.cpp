@@ -153,6 +153,7 @@ private slots:
     }
 
     void aDockedViewFollowsTheSelectionAndComesBackAtTheNextStart() {
+        int dockWidth = 0;
         {
             Driver user({});
             user.clickItem("runs", "Recorded run");
@@ -165,10 +166,16 @@ private slots:
             QVERIFY(user.find<QWidget>("Scales").isVisible() && user.find<QWidget>("Error").isVisible());
             QVERIFY(!before.isEmpty() && plottedCurves(user.figure("headScales")) != before);
             QCOMPARE(user.window().width(), 1366);
+            dockWidth = user.find<QWidget>("dockScales").width();
+            user.showView("Start");
             QVERIFY(user.window().close());
         }
         Driver user({});
-        QVERIFY(user.find<QDockWidget>("dockScales").isVisible());
+        const auto& dock = user.find<QDockWidget>("dockScales");
+        QVERIFY(!dock.isVisible());
+        user.showView("Error");
+        QVERIFY(dock.isVisible());
+        QCOMPARE(dock.width(), dockWidth);
         user.shortcut("Ctrl+Shift+R");
         QVERIFY(!user.window().findChild<QDockWidget*>("dockScales"));
         user.showView("Scales");
