@@ -74,6 +74,7 @@ Figure candidatesFigure(const Scene& scene) {
         panel.subheading = source.lane == 0
                                ? "reference"
                                : "KL " + klText(source.run->klAt(source.lane, place.window, place.position));
+        if (candidatesOf(source, place).empty()) panel.rowMessages[0] = "none";
         panel.rowNotes.fill("–", std::ssize(tokens));
         for (const Candidate& candidate : candidatesOf(source, place)) {
             const int row = static_cast<int>(std::ranges::find(tokens, candidate.token) - tokens.begin());

@@ -159,6 +159,8 @@ Figure differenceFigure(const Scene& scene, const HeadMetric& metric) {
     }
     if (sizes.empty()) return noErrors(scene, figure.title);
 
+    if (std::ranges::any_of(heat.cells, [](double cell) { return std::isinf(cell); }))
+        figure.legend.push_back({"not finite", alarmColour()});
     figure.diverges = true;
     figure.colours = signedAxis("Δ " + toQString(metric.label) + (isShare ? " (% points)" : " (dB)"), sizes.high);
     panel.outline = QRectF(scene.place.layer - 0.5, scene.place.head - 0.5, 1, 1);

@@ -52,7 +52,7 @@ public:
         m_painter.save();
         m_painter.translate(place.bottomLeft());
         m_painter.rotate(-90);
-        text({0, 0, place.height(), place.width()}, label, Qt::AlignHCenter, mutedInk);
+        text({0, 0, place.height(), place.width()}, label, Qt::AlignHCenter, mutedInk, Qt::ElideMiddle);
         m_painter.restore();
     }
 
@@ -63,7 +63,7 @@ public:
     }
 
     void key(QRect place, const Key& key) {
-        if (key.selected) m_painter.fillRect(place.adjusted(-2, 0, 2, 0), selectionTint(m_palette));
+        if (key.selected) m_painter.fillRect(place.adjusted(-2, 1, 2, 0), selectionTint(m_palette));
         const int sampleWidth = keySampleWidth(m_letters);
         const int middle = place.center().y() + 1;
         m_painter.setPen(key.line);

@@ -142,8 +142,10 @@ QSize leastSizeOf(const Figure& figure, const Lettering& letters) {
     const int line = letters.height();
     const int captionLines = 5 + static_cast<int>(!figure.legend.empty());
     const int panelRows = figure.wraps ? (static_cast<int>(figure.panels.size()) + usualColumns - 1) / usualColumns : 0;
-    const int lines = std::max({5, static_cast<int>(figure.rows.size()), panelRows * panelLines});
-    return {(figure.rows.empty() && !figure.wraps ? 16 : 22) * line, (captionLines + lines) * line};
+    const int lines = std::max({7, static_cast<int>(figure.rows.size()), panelRows * panelLines});
+    const int labelLength = widest({figure.y.label, figure.colours.value_or(PlotAxis{}).label}, letters);
+    return {(figure.rows.empty() && !figure.wraps ? 16 : 22) * line,
+            captionLines * line + std::max(lines * line, labelLength)};
 }
 
 FigureFrame frameOf(const Figure& figure, QSize size, const QFont& font) {

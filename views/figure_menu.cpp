@@ -23,7 +23,8 @@ void FigureWidget::addMenu() {
     for (const QString kind : {"PNG", "SVG", "PDF"}) {
         add("save" + kind, "Save as " + kind + "…", [this, kind] { askToSave(kind.toLower()); });
     }
-    setContextMenuPolicy(Qt::ActionsContextMenu);
+    setContextMenuPolicy(Qt::CustomContextMenu);
+    connect(this, &QWidget::customContextMenuRequested, this, [this](QPoint pixel) { showMenu(mapToGlobal(pixel)); });
 
     m_menuButton->setText("⋯");
     m_menuButton->setToolTip("Save this plot or copy its data");
@@ -31,12 +32,15 @@ void FigureWidget::addMenu() {
     m_menuButton->setAutoRaise(true);
     m_menuButton->setFocusPolicy(Qt::NoFocus);
     m_menuButton->hide();
-    connect(m_menuButton, &QToolButton::clicked, this, [this] {
-        auto* menu = new QMenu(this);
-        menu->setAttribute(Qt::WA_DeleteOnClose);
-        menu->addActions(actions());
-        menu->popup(m_menuButton->mapToGlobal(m_menuButton->rect().bottomLeft()));
-    });
+    connect(m_menuButton, &QToolButton::clicked, this,
+            [this] { showMenu(mapToGlobal(m_menuButton->geometry().bottomLeft())); });
+}
+
+void FigureWidget::showMenu(QPoint onScreen) {
+    auto* menu = new QMenu(this);
+    menu->setAttribute(Qt::WA_DeleteOnClose);
+    menu->addActions(actions());
+    menu->popup(onScreen);
 }
 
 void FigureWidget::askToSave(const QString& suffix) {

@@ -16,6 +16,8 @@ FigureWidget::FigureWidget(const QString& name, MakeFigure make)
     setFocusPolicy(Qt::StrongFocus);
     preparePlot(*m_plot, m_figure, m_frame);
     m_plot->setFocusProxy(this);
+    // The context menu is this widget's, and a wheel that does not zoom scrolls the view.
+    m_plot->setAttribute(Qt::WA_NoMousePropagation, false);
     m_plot->installEventFilter(this);
     addMenu();
 }

@@ -36,6 +36,7 @@ protected:
 
 private:
     void addMenu();
+    void showMenu(QPoint onScreen);
     void askToSave(const QString& suffix);
     Sheet sheet() const;
 

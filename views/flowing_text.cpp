@@ -41,7 +41,7 @@ int lineEnd(const WindowText& text, int first, int cellsAcross) {
         if (piece.front() == u' ' && used > cellsAcross / 2) wordStart = token;
         used += text.cells[token];
         if (used > cellsAcross && token > first) return wordStart > first ? wordStart : token;
-        if (piece.back() == lineEndSign) return token + 1;
+        if (piece.contains(lineEndSign)) return token + 1;
     }
     return text.tokens();
 }

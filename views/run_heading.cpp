@@ -77,9 +77,13 @@ RunHeading::RunHeading(const Selection& selection)
     layout->addLayout(line);
     layout->addWidget(m_remarks);
     layout->addWidget(m_baseline);
-    const auto show = [this, &selection] {
+    const auto show = [this, &selection, line] {
         if (!selection.run()) return;
         showRun(*selection.run());
+        // Each gets room by its length, so that neither wraps while both fit.
+        for (QLabel* label : {m_subject, m_conditions}) {
+            line->setStretchFactor(label, label->fontMetrics().horizontalAdvance(label->text()));
+        }
         const QString text = baselineText(selection);
         if (text == m_baseline->text()) return;
         m_baseline->setText(text);

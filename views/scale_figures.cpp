@@ -233,7 +233,8 @@ Figure positionScalesFigure(const Scene& scene) {
     }
     if (range.empty()) return nothingInHead(scene, title);
 
-    figure.y = axisOver("Scale (model units)", range, Spacing::Logarithmic);
+    // A fixed scale of 1 would otherwise lie on the frame.
+    figure.y = axisOver("Scale (model units)", {range.low / 1.01, range.high * 1.01}, Spacing::Logarithmic);
     scene.alongPositions(panel, 0);
     describeCurves(panel, [](double x) { return "Mean around position " + numberText(std::ceil(x), 9); }, scaleText);
     return figure;

@@ -69,7 +69,8 @@ void addPeaks(Curve& curve, const HeadTensor& tensor, const auto& valueAt) {
     std::vector<double> peaks(tensor.channels());
     for (size_t start = 0; start < tensor.originals.size(); start += peaks.size()) {
         for (size_t channel = 0; channel < peaks.size(); ++channel) {
-            peaks[channel] = std::max<double>(peaks[channel], std::abs(valueAt(start + channel)));
+            const double value = valueAt(start + channel);
+            peaks[channel] = std::isnan(value) ? INFINITY : std::max(peaks[channel], std::abs(value));
         }
     }
     for (const auto [channel, peak] : std::views::enumerate(peaks)) {

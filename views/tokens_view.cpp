@@ -100,6 +100,11 @@ protected:
         m_heading->setText("KL of " + scene.laneName(scene.place.lane) + " at each token" +
                            (hasText ? "" : " (the run was saved without its text)"));
         m_text->setScene(scene);
+        // Until the user types, the field holds the prompt of the generations beneath it.
+        if (const auto& replies = scene.run->results.replies; !replies.empty() && !m_prompt->isModified()) {
+            if (const QString last = toQString(replies.back().prompt); m_prompt->text() != last)
+                m_prompt->setText(last);
+        }
         m_generations->showHtml(generationsHtml(scene, palette()));
     }
 
@@ -110,7 +115,7 @@ protected:
 
 private:
     void addPromptRow() {
-        auto* prompt = new QLineEdit("The three most important rivers of Europe are");
+        QLineEdit* prompt = m_prompt = new QLineEdit("The three largest cities of Europe are");
         prompt->setObjectName("prompt");
         prompt->setAccessibleName("Prompt");
         prompt->setPlaceholderText("A prompt for all formats");
@@ -154,6 +159,7 @@ private:
 
     QLabel* m_heading;
     TokenText* m_text;
+    QLineEdit* m_prompt = nullptr;
     RichText* m_generations;
 };
 

@@ -15,6 +15,7 @@ namespace {
 
 // In line heights: with less, figures side by side would not fit.
 constexpr int narrowLines = 60;
+constexpr QMargins barMargins(8, 4, 8, 4);
 
 }  // namespace
 
@@ -23,6 +24,7 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
       m_purpose(purpose),
       m_emptyState(mutedLabel("emptyState")),
       m_content(new QWidget),
+      m_bar(new QHBoxLayout),
       m_controls(new QHBoxLayout),
       m_scroll(new QScrollArea),
       m_body(new QVBoxLayout),
@@ -35,13 +37,15 @@ View::View(const QString& name, const QString& purpose, Selection& selection)
     m_footnote->setContentsMargins(8, 2, 8, 4);
     m_controls->setSpacing(6);
     m_controls->addStretch();
+    m_bar->addLayout(m_controls);
+    m_rows.push_back(m_bar);
 
     auto* content = new QVBoxLayout(m_content);
     content->setContentsMargins({});
     content->setSpacing(0);
     QWidget* bar = newBar();
-    bar->setLayout(m_controls);
-    m_controls->setContentsMargins({});
+    bar->setLayout(m_bar);
+    m_bar->setContentsMargins({});
     content->addWidget(bar);
     // Many formats need more height than the view has.
     m_scroll->setFrameShape(QFrame::NoFrame);
@@ -86,14 +90,13 @@ QWidget* View::newFigure(const QString& name, std::function<Figure(const Scene&)
 }
 
 void View::addControl(const QString& label, QWidget* control) {
-    m_controls->setContentsMargins(8, 4, 8, 4);
+    m_bar->setContentsMargins(barMargins);
     if (!label.isEmpty()) {
         auto* caption = new QLabel(label);
         caption->setBuddy(control);
         m_controls->insertWidget(m_controls->count() - 1, caption);
     }
-    const bool grows = (control->sizePolicy().horizontalPolicy() & QSizePolicy::ExpandFlag) != 0;
-    m_controls->insertWidget(m_controls->count() - 1, control, grows ? 1 : 0);
+    m_controls->insertWidget(m_controls->count() - 1, control);
 }
 
 QComboBox* View::addChoice(const QString& name, const QString& label, const QStringList& options) {
@@ -108,8 +111,8 @@ QComboBox* View::addChoice(const QString& name, const QString& label, const QStr
 
 void View::addLaneStrip() {
     m_laneStrip = new LaneStrip(m_selection);
-    if (m_controls->count() > 1) m_controls->insertSpacing(m_controls->count() - 1, fontMetrics().height());
-    addControl({}, m_laneStrip);
+    m_bar->setContentsMargins(barMargins);
+    m_bar->addWidget(m_laneStrip, 1);
 }
 
 void View::invalidate() {
@@ -130,7 +133,7 @@ void View::redraw() {
     showScene(scene);
     // The figures get their sizes first, or each would be made twice.
     for (FigureWidget* figure : m_figures) figure->release();
-    for (QLayout* part : {m_controls->parentWidget()->layout(), layout(), m_content->layout()}) part->activate();
+    for (QLayout* part : {static_cast<QLayout*>(m_bar), layout(), m_content->layout()}) part->activate();
     for (FigureWidget* figure : m_figures) figure->setScene(scene, toQString(scene.run->start.model) + ". " + measured);
 }
 

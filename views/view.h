@@ -60,6 +60,7 @@ private:
     QString m_purpose;
     QLabel* m_emptyState;
     QWidget* m_content;
+    QBoxLayout* m_bar;
     QBoxLayout* m_controls;
     LaneStrip* m_laneStrip = nullptr;
     QScrollArea* m_scroll;

@@ -1,8 +1,10 @@
 #include <QAbstractItemModelTester>
 #include <QAction>
+#include <QApplication>
 #include <QClipboard>
 #include <QJsonArray>
 #include <QLabel>
+#include <QMenu>
 #include <QScrollBar>
 #include <QSpinBox>
 #include <QTextBrowser>
@@ -405,7 +407,11 @@ private slots:
         Driver user(opening());
         open(user, "Error");
         FigureWidget& map = widget(user, "headMap");
-        map.findChild<QAction*>("saveSVG")->trigger();
+        QTest::mouseClick(user.window().windowHandle(), Qt::RightButton, {},
+                          map.mapTo(&user.window(), map.rect().center()));
+        auto* menu = qobject_cast<QMenu*>(QApplication::activePopupWidget());
+        QVERIFY(menu != nullptr);
+        QTest::mouseClick(menu, Qt::LeftButton, {}, menu->actionGeometry(map.findChild<QAction*>("saveSVG")).center());
         user.pickFile(m_shop.path("map.svg"));
         QXmlStreamReader svg(contentsOf(m_shop.path("map.svg")));
         QStringList texts;
