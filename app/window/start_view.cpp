@@ -73,7 +73,7 @@ StartView::StartView(Session& session, const CompareRequest& request)
     columns->addLayout(setup, 10);
     columns->addWidget(rule);
     columns->addLayout(runsColumn(), 3);
-    page->setMinimumWidth(56 * gap);
+    page->setMinimumWidth(70 * gap);
 
     // A small window has less room than the columns need.
     auto* scroll = new QScrollArea;

@@ -26,6 +26,8 @@ ViewDesk::ViewDesk(QWidget* bar) : m_tabs(new QTabWidget), m_bar(bar) {
     setTabPosition(Qt::AllDockWidgetAreas, QTabWidget::North);
     m_tabs->setObjectName("views");
     m_tabs->setCornerWidget(bar);
+    // The bar must not keep the tabs from getting narrow: it moves out of the way.
+    m_tabs->setMinimumWidth(24 * fontMetrics().height());
     m_tabs->installEventFilter(this);
     setCentralWidget(m_tabs);
     setMenuWidget(new QWidget);
