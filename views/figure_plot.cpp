@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "views/dense_screen_graph.h"
 #include "views/folding.h"
 #include "views/style.h"
 
@@ -74,7 +75,7 @@ void place(QCustomPlot& plot, QCPLayoutElement* element, const QRect& pixels) {
 
 void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve, double pixelRatio) {
     const auto addGraph = [&](const QList<double>& values, const QPen& pen) {
-        QCPGraph* graph = x->parentPlot()->addGraph(x, y);
+        QCPGraph* graph = new DenseScreenGraph(x, y, pixelRatio);
         graph->setData(curve.x, values, true);
         graph->setPen(pen);
         if (curve.steps) graph->setLineStyle(QCPGraph::lsStepCenter);
@@ -89,10 +90,7 @@ void addCurve(QCPAxis* x, QCPAxis* y, const Curve& curve, double pixelRatio) {
         top->setChannelFillGraph(addGraph(curve.lowest, Qt::NoPen));
     }
     if (curve.pen.style() == Qt::NoPen) return;
-    // QCustomPlot gives a width of exactly 1 a single device pixel, which is quick but too faint on a dense screen.
-    QPen pen = curve.pen;
-    if (pixelRatio > 1) pen.setWidthF(std::max(pen.widthF(), 1.1));
-    QCPGraph* line = addGraph(curve.y, pen);
+    QCPGraph* line = addGraph(curve.y, curve.pen);
     if (curve.dots || curve.x.size() == 1) line->setScatterStyle({QCPScatterStyle::ssDisc, 5});
 }
 

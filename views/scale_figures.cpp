@@ -69,17 +69,23 @@ HeatMap scaleHeat(const Scene& scene, int lane, BinSpan span, int mostColumns) {
     const int columns = run.layerCount() * run.mostHeads;
     HeatMap heat(scene.layerAxis().range, edgesOf(span), std::clamp(mostColumns, 1, columns),
                  span.last - span.first + 1);
+    // A drawn column is gathered in one piece of memory, and its heads' largest shares stand for them.
+    std::vector<std::array<float, magnitudeBins>> largest(heat.columns);
     for (int column = 0; column < columns; ++column) {
         const Histogram* histogram =
             run.scalesOrValues(lane, column / run.mostHeads, column % run.mostHeads, scene.place.side);
         if (histogram == nullptr) continue;
         const auto& counts = histogram->counts;
-        const double percent = 100.0 / static_cast<double>(std::reduce(counts.begin(), counts.end()));
-        const int target = foldedIndex(column, columns, heat.columns);
-        const int last = std::min(span.last, histogram->firstBin + static_cast<int>(counts.size()) - 1);
-        for (int bin = std::max(span.first, histogram->firstBin); bin <= last; ++bin) {
-            const auto count = static_cast<double>(counts[bin - histogram->firstBin]);
-            if (count > 0) keepExtreme(heat.at(target, bin - span.first), count * percent, Extreme::Highest);
+        const float percent = 100 / std::max(static_cast<float>(std::reduce(counts.begin(), counts.end())), 1.0F);
+        const auto kept = std::span(largest[foldedIndex(column, columns, heat.columns)]).subspan(histogram->firstBin);
+        for (size_t bin = 0; bin < counts.size(); ++bin) {
+            const float share = static_cast<float>(static_cast<int64_t>(counts[bin])) * percent;
+            kept[bin] = share > kept[bin] ? share : kept[bin];
+        }
+    }
+    for (int row = 0; row < heat.rows; ++row) {
+        for (int column = 0; column < heat.columns; ++column) {
+            if (const float share = largest[column][span.first + row]; share > 0) heat.at(column, row) = share;
         }
     }
     return heat;
