@@ -136,8 +136,8 @@ QLayout* SetupPanel::optionsColumn(const CompareRequest& request, QWidget* devic
     m_ctx->setSingleStep(256);
     m_ctx->setSuffix(" tokens");
     m_windows = counting(addField<QSpinBox>(form, "&Windows", "windows",
-                                            QString("Windows to score; auto is all of a file, or %1 tokens of the "
-                                                    "built-in text")
+                                            QString("Windows to score; auto is all of a file, or up to %1 tokens of "
+                                                    "the built-in text")
                                                 .arg(defaultTextTokens)),
                          request.windows, anyCount, "auto");
     m_device =

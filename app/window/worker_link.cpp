@@ -27,8 +27,7 @@ WorkerLink::WorkerLink(const QString& program, const CompareRequest& request, st
     m_publishTimer->setSingleShot(true);
     m_publishTimer->callOnTimeout(this, &WorkerLink::publish);
     connect(m_worker, &WorkerProcess::progressed, this, &WorkerLink::progressed);
-    connect(m_worker, &WorkerProcess::recorded, this,
-            [this](const std::shared_ptr<Record>& record) { keep(std::move(*record)); });
+    connect(m_worker, &WorkerProcess::recorded, this, [this](const std::shared_ptr<Record>& record) { keep(*record); });
     connect(m_worker, &WorkerProcess::ended, this, &WorkerLink::finish);
 }
 
@@ -37,10 +36,10 @@ WorkerLink::~WorkerLink() {
     finishFile();
 }
 
-void WorkerLink::keep(Record record) {
+void WorkerLink::keep(const Record& record) {
     try {
         if (std::holds_alternative<RunStart>(record) && !m_runPath.empty() && !m_file) m_file.emplace(m_runPath);
-        m_results.add(m_file ? Record(record) : std::move(record));
+        m_results.add(record);
     } catch (const std::exception& error) {
         return m_worker->abandon(error.what());
     }

@@ -32,7 +32,7 @@ signals:
     void ended(const kvscope::RunEnd& end);
 
 private:
-    void keep(Record record);
+    void keep(const Record& record);
     void finishFile();
     void publish();
     void finish(const RunEnd& end);
