@@ -227,7 +227,7 @@ private:
         for (const int batch : {1, 8, 64}) {
             for (int tokens = 256; tokens <= ctx; tokens *= 2) {
                 for (int lane = 0; lane < laneCount; ++lane) {
-                    const auto bytes = static_cast<double>(tokenBytesOf(lane) / layerCount * tokens * batch);
+                    const auto bytes = static_cast<double>(tokenBytesOf(lane) * tokens * batch) / layerCount;
                     sweep.points.push_back({lane, batch, tokens, 5 + lane + bytes / 2e6, bytes, bytes / 3e6});
                 }
             }
