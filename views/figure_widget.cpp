@@ -67,7 +67,8 @@ void FigureWidget::draw() {
 void FigureWidget::resizeEvent(QResizeEvent* /*event*/) {
     const int side = fontMetrics().height() + 4;
     m_menuButton->setGeometry(width() - side - 2, 6, side, side);
-    m_plot->resize(size());
+    // A figure has no height until it is first made, and the plot cannot paint on nothing.
+    m_plot->resize(size().expandedTo({1, 1}));
     m_scene.run ? remake() : draw();
 }
 
