@@ -50,16 +50,33 @@ Ticks logarithmicTicks(Range range, double room) {
     return ticks;
 }
 
+Ticks doublingTicks(Range range, double room) {
+    const int stride = std::max(1, qCeil(std::log2(range.high / range.low) / room));
+    Ticks ticks;
+    for (int exponent = qCeil(std::log2(range.low)); std::exp2(exponent) <= range.high; exponent += stride) {
+        const int thousands = std::clamp(exponent / 10, 0, 2);
+        ticks[std::exp2(exponent)] =
+            numberText(std::exp2(exponent - 10 * thousands)) + std::array{"", "K", "M"}[thousands];
+    }
+    return ticks;
+}
+
 }  // namespace
 
 Ticks ticksOf(const PlotAxis& axis, double room) {
     room = std::max(room, 2.0);
+    if (axis.doubles) return doublingTicks(axis.range, room);
     if (axis.spacing == Spacing::Logarithmic) return logarithmicTicks(axis.range, room);
     double step = roundedUp((axis.range.high - axis.range.low) / room);
     if (axis.spacing == Spacing::Whole) step = std::max(step, 1.0);
     Ticks ticks;
-    for (int count = qCeil(axis.range.low / step); count * step <= axis.range.high; ++count) {
-        ticks[count * step] = numberText(count * step);
+    // Zoomed far in, neighbours differ only in their later digits.
+    const double largest = std::max({std::abs(axis.range.low), std::abs(axis.range.high), step});
+    const int digits = std::max(4, qCeil(std::log10(largest / step)) + 1);
+    for (auto count = static_cast<int64_t>(std::ceil(axis.range.low / step));; ++count) {
+        const double value = static_cast<double>(count) * step;
+        if (!(value <= axis.range.high)) break;
+        ticks[value] = step < 1 ? QString::number(value, 'g', digits) : numberText(value, digits);
     }
     return ticks;
 }
@@ -68,6 +85,21 @@ double shareAlong(const PlotAxis& axis, double value) {
     const auto [low, high] = axis.range;
     if (axis.spacing == Spacing::Logarithmic) return std::log(value / low) / std::log(high / low);
     return (value - low) / (high - low);
+}
+
+double valueAlong(const PlotAxis& axis, double share) {
+    const auto [low, high] = axis.range;
+    return axis.spacing == Spacing::Logarithmic ? low * std::pow(high / low, share) : std::lerp(low, high, share);
+}
+
+PlotAxis doublingAxis(const QString& label, Range range) {
+    constexpr double margin = 1.3;
+    return {label, {range.low / margin, range.high * margin}, Spacing::Logarithmic, true};
+}
+
+PlotAxis signedAxis(const QString& label, double largest) {
+    const double reach = largest > 0 ? largest : 1;
+    return {label, {-reach, reach}};
 }
 
 PlotAxis axisOver(const QString& label, Range range, Spacing spacing) {

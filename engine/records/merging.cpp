@@ -5,17 +5,17 @@
 namespace kvscope {
 namespace {
 
-void merge(ErrorSums& total, const ErrorSums& more) {
-    total.signal += more.signal;
-    total.noise += more.noise;
-}
-
 template <typename T>
 void growTo(std::vector<T>& list, size_t size) {
     list.resize(std::max(list.size(), size));
 }
 
 }  // namespace
+
+void merge(ErrorSums& total, const ErrorSums& more) {
+    total.signal += more.signal;
+    total.noise += more.noise;
+}
 
 void merge(Histogram& total, const Histogram& more) {
     if (more.counts.empty()) return;
@@ -36,7 +36,7 @@ void merge(std::vector<Fold>& total, const std::vector<Fold>& more) {
 
 void merge(ValueStats& total, const ValueStats& more) {
     merge(total.magnitudes, more.magnitudes);
-    merge(total.tokenPeaks, more.tokenPeaks);
+    merge(total.tokenPeaks.edit(), more.tokenPeaks);
     growTo(total.channelPeaks, more.channelPeaks.size());
     for (size_t channel = 0; channel < more.channelPeaks.size(); ++channel) {
         total.channelPeaks[channel] = greater(total.channelPeaks[channel], more.channelPeaks[channel]);
@@ -47,7 +47,7 @@ void merge(HeadStats& total, const HeadStats& more) {
     addCounts(total, more);
     for (const Side side : {Keys, Values}) {
         merge(total.sides[side].scales, more.sides[side].scales);
-        merge(total.sides[side].scalesByPosition, more.sides[side].scalesByPosition);
+        merge(total.sides[side].scalesByPosition.edit(), more.sides[side].scalesByPosition);
     }
 }
 
