@@ -7,7 +7,7 @@ pkg_check_modules(Zstd REQUIRED IMPORTED_TARGET libzstd)
 kvscope_library(support support nlohmann_json::nlohmann_json)
 kvscope_library(format format kvscope_support kvscope_kernels)
 kvscope_library(records records kvscope_support PkgConfig::Zstd)
-kvscope_library(report report kvscope_records)
+kvscope_library(report report kvscope_records kvscope_format OpenSSL::Crypto)
 kvscope_library(checkpoint checkpoint kvscope_support)
 kvscope_library(tokenizer tokenizer kvscope_support PkgConfig::Unicode)
 kvscope_library(catalog catalog kvscope_checkpoint)
@@ -20,7 +20,7 @@ target_compile_definitions(kvscope_support PUBLIC KVSCOPE_VERSION="${PROJECT_VER
 # The compiler cannot see the files that the assembler embeds, so their hash goes on its command line, where the build
 # tool and ccache both notice a change.
 set(embedded_hash "")
-foreach(resource presets.json default_text.txt)
+foreach(resource presets.json default_text.txt report.html)
     set(path ${PROJECT_SOURCE_DIR}/resources/${resource})
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
     file(MD5 ${path} hash)

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "app/options/exit_status.h"
+#include "app/options/verdict_options.h"
 #include "engine/records/compare_request.h"
 
 // The commands, once their options are parsed. An empty path asks for no file.
@@ -17,7 +18,9 @@ struct CompareOutputs {
     std::string prompt;
 };
 
-ExitStatus runCompare(const CompareRequest& request, const CompareOutputs& outputs);
+ExitStatus runCompare(const CompareRequest& request, const VerdictOptions& verdict, const CompareOutputs& outputs);
+// Those of the engine's formats that fit the model's heads. It says which do not.
+std::vector<std::string> formatsToTry(const std::string& engine, const std::string& model);
 // Saves the first run, marked as a recording, with the kernel records of the second in place of its own.
 void runSplice(const std::string& qualityPath, const std::string& kernelsPath, const std::string& outPath);
 void runTokenize(const std::string& model, const std::string& textPath);

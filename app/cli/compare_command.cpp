@@ -1,10 +1,15 @@
+#include <format>
+#include <ranges>
+
 #include "app/cli/commands.h"
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
+#include "engine/jobs/model_setup.h"
 #include "engine/jobs/serve.h"
 #include "engine/records/run_file.h"
 #include "engine/report/reports.h"
 #include "engine/support/files.h"
+#include "engine/support/input_error.h"
 
 namespace kvscope {
 namespace {
@@ -24,7 +29,8 @@ RunEnd addFollowUps(const CompareOutputs& outputs, RunResults& results, Progress
 
 }  // namespace
 
-ExitStatus runCompare(const CompareRequest& request, const CompareOutputs& outputs) {
+ExitStatus runCompare(const CompareRequest& request, const VerdictOptions& verdict, const CompareOutputs& outputs) {
+    const VerdictCriteria criteria = verdict.criteria();
     const std::string& runPath = outputs.runPath;
     const std::string& jsonPath = outputs.jsonPath;
     const std::string& tracePath = outputs.tracePath;
@@ -54,11 +60,29 @@ ExitStatus runCompare(const CompareRequest& request, const CompareOutputs& outpu
             writeToStderr("Nothing was scored, so " + runPath + " stays as it was.");
     };
     if (results.start) {
-        deliver(textReport(results), {{runPath, finishRun},
-                                      jsonOutput(jsonPath, [&] { return jsonReport(results); }),
-                                      traceOutput(tracePath, trace)});
+        deliver(textReport(results, criteria), {{runPath, finishRun},
+                                                jsonOutput(jsonPath, [&] { return jsonReport(results, criteria); }),
+                                                traceOutput(tracePath, trace)});
     }
-    return exitStatusOf(end.outcome);
+    return end.outcome == Outcome::Finished ? gateStatus(results, verdict) : exitStatusOf(end.outcome);
+}
+
+std::vector<std::string> formatsToTry(const std::string& engine, const std::string& model) {
+    const ModelDescription description =
+        withProgress([&](Job& job) { return describeShapeOrModel({}, 0, model, job); });
+    std::vector<std::string> names;
+    for (const std::string& name : formatsOfEngine(engine)) {
+        try {
+            const auto layers = parseFormat(name).layers(static_cast<int>(description.layers.size()));
+            for (const auto& [format, layer] : std::views::zip(layers, description.layers))
+                fitted(format, name, layer.headDim, description.type);
+            names.push_back(name);
+        } catch (const InputError& error) {
+            writeToStderr(std::format("Leaving out {}. {}", name, error.what()));
+        }
+    }
+    if (names.empty()) throw InputError("No format of {} fits this model. Name others with --format.", engine);
+    return names;
 }
 
 }  // namespace kvscope

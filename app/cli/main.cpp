@@ -1,11 +1,13 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "app/cli/audit_command.h"
 #include "app/cli/bench_command.h"
 #include "app/cli/capacity_command.h"
 #include "app/cli/commands.h"
 #include "app/cli/formats_command.h"
 #include "app/cli/generate_command.h"
+#include "app/cli/report_command.h"
 #include "app/cli/terminal.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/roundtrip.h"
@@ -19,6 +21,7 @@ namespace {
 struct Arguments {
     CompareRequest compare;
     RoundtripRequest roundtrip;
+    VerdictOptions verdict;
     CompareOutputs outputs;
     std::array<std::string, 2> splicedPaths;
     ExitStatus status = ExitDone;
@@ -27,6 +30,7 @@ struct Arguments {
 void addCompare(CLI::App& app, Arguments& arguments) {
     CLI::App& command = *app.add_subcommand("compare", "Score a text with each cache format, and rank the formats");
     addCompareOptions(command, arguments.compare);
+    addVerdictOptions(command, arguments.verdict);
     CompareOutputs& outputs = arguments.outputs;
     auto* out = command.add_option("--out", outputs.runPath, "Save the run, text included, for the window");
     out->type_name("RUN.kvs");
@@ -36,7 +40,12 @@ void addCompare(CLI::App& app, Arguments& arguments) {
         ->needs(out);
     addJsonOption(command, outputs.jsonPath);
     addTraceOption(command, outputs.tracePath);
-    command.callback([&] { arguments.status = runCompare(arguments.compare, outputs); });
+    command.callback([&] {
+        const std::string engine = arguments.verdict.criteria().engine;
+        if (!engine.empty() && command.count("--format") == 0)
+            arguments.compare.formats = formatsToTry(engine, arguments.compare.model);
+        arguments.status = runCompare(arguments.compare, arguments.verdict, outputs);
+    });
 }
 
 // It makes the recording that ships with the window, so --help leaves it out.
@@ -81,10 +90,12 @@ ExitStatus run(int argc, char** argv) {
     app.require_subcommand(1);
     Arguments arguments;
     addCompare(app, arguments);
+    addReport(app, arguments.status);
     addGenerate(app, arguments.status);
     addBench(app, arguments.status);
     addRoundtrip(app, arguments.roundtrip);
     addTokenize(app, arguments.compare);
+    addAudit(app);
     addFormats(app);
     addCapacity(app);
     addSplice(app, arguments);

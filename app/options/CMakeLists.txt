@@ -1,3 +1,3 @@
 find_package(CLI11 REQUIRED)
 
-kvscope_library(options . kvscope_records kvscope_format CLI11::CLI11)
+kvscope_library(options . kvscope_report CLI11::CLI11)

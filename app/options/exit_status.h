@@ -4,7 +4,7 @@
 
 namespace kvscope {
 
-enum ExitStatus : uint8_t { ExitDone, ExitFailed, ExitBadInput };
+enum ExitStatus : uint8_t { ExitDone, ExitFailed, ExitBadInput, ExitOverKlLimit };
 
 constexpr ExitStatus exitStatusOf(Outcome outcome) {
     if (outcome == Outcome::Finished) return ExitDone;

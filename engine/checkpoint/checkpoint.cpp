@@ -5,8 +5,9 @@
 #include <cstring>
 #include <format>
 
-#include "engine/checkpoint/weight_index.h"
+#include "engine/checkpoint/weight_files.h"
 #include "engine/checkpoint/zero_fill.h"
+#include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -17,29 +18,6 @@ namespace fs = std::filesystem;
 // Tables that are computed afresh.
 constexpr auto harmlessSuffixes =
     std::to_array<std::string_view>({"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"});
-
-std::vector<SafetensorsFile> openWeightFiles(const fs::path& folder) {
-    std::vector<SafetensorsFile> files;
-    if (fs::exists(folder / singleWeightsFile)) {
-        files.emplace_back(folder / singleWeightsFile);
-        return files;
-    }
-    if (!fs::exists(folder / weightIndexFile)) refuseMissingWeights(folder.string());
-    for (const std::string& name : readShardNames(folder / weightIndexFile)) {
-        if (!fs::exists(folder / name)) {
-            throw InputError("{} is missing, though {} lists it. Download or copy it again.", (folder / name).string(),
-                             weightIndexFile);
-        }
-        files.emplace_back(folder / name);
-    }
-    return files;
-}
-
-std::vector<float> valuesOf(const HostTensor& tensor) {
-    std::vector<float> values(tensor.size());
-    for (size_t index = 0; index < values.size(); ++index) values[index] = loadScalar(tensor.type, tensor.data, index);
-    return values;
-}
 
 // Hands out each tensor of the files once, and knows which nobody asked for.
 class TensorStock {

@@ -5,17 +5,10 @@
 #include <format>
 #include <span>
 
+#include "engine/checkpoint/scale_names.h"
+
 namespace kvscope {
 namespace {
-
-constexpr std::array keyNames{"k_scale",          "kv_scale",           "attn.k_scale",  "k_proj.k_scale",
-                              "qkv_proj.k_scale", "qkqkv_proj.k_scale", "k_cache.scale", "k_proj.output_scale"};
-constexpr std::array valueNames{
-    "v_scale",       "attn.v_scale",       "v_proj.v_scale", "qkv_proj.v_scale", "qkqkv_proj.v_scale",
-    "v_cache.scale", "v_proj.output_scale"};
-constexpr std::array queryNames{"q_scale", "attn.q_scale", "q.scale", "q_proj.output_scale"};
-constexpr std::array unreadNames{"k_zero_point",   "v_zero_point", "q_zero_point",
-                                 "q_proj.q_scale", "prob_scale",   "prob_output_scale"};
 
 struct NamedScale {
     std::string name;  // without the prefix
@@ -61,10 +54,10 @@ std::vector<float> largestOfEachKvHead(const std::vector<float>& ofQueryHeads, i
 }  // namespace
 
 GivenScales readGivenScales(const ScaleLookup& lookUp, const std::string& prefix, const LayerDescription& layer) {
-    const NamedScale keys = firstOf(lookUp, prefix, keyNames);
-    const NamedScale values = firstOf(lookUp, prefix, valueNames);
-    const NamedScale queries = firstOf(lookUp, prefix, queryNames);
-    firstOf(lookUp, prefix, unreadNames);
+    const NamedScale keys = firstOf(lookUp, prefix, keyScaleNames);
+    const NamedScale values = firstOf(lookUp, prefix, valueScaleNames);
+    const NamedScale queries = firstOf(lookUp, prefix, queryScaleNames);
+    firstOf(lookUp, prefix, unreadScaleNames);
 
     GivenScales given;
     // vLLM passes over a Q scale that is not positive. Without one Q's is 1, although its log says that K's is taken.

@@ -33,7 +33,7 @@ std::vector<int32_t> readTokenIds(const std::string& path) {
 
 Corpus::Corpus(const CompareRequest& request, int ctx, ModelSetup& setup) : m_ctx(ctx) {
     const std::string& path = request.tokensPath.empty() ? request.textPath : request.tokensPath;
-    m_name = path.empty() ? "built-in text" : std::filesystem::path(path).filename().string();
+    m_name = path.empty() ? std::string(resources::defaultTextName) : std::filesystem::path(path).filename().string();
     const std::string source = path.empty() ? "the built-in text" : path;
     if (request.tokensPath.empty()) {
         const std::string text = path.empty() ? std::string(resources::defaultText()) : readUserText(path);

@@ -4,6 +4,7 @@
 #include <format>
 
 #include "engine/catalog/hub_settings.h"
+#include "engine/format/engines.h"
 #include "engine/jobs/inspector.h"
 #include "engine/jobs/noise_floor.h"
 #include "engine/support/wording.h"
@@ -84,10 +85,8 @@ LaneInfo describeLane(const std::string& name, const CacheShape& shape, int ctx)
     }
     lane.bitsPerValue /= values;
     lane.sides = {overLayers(lane.layers, Keys), overLayers(lane.layers, Values)};
-    if (const Preset* preset = presetOf(name)) {
-        lane.about = preset->about;
-        lane.flag = preset->flag;
-    }
+    if (const Preset* preset = presetOf(name)) lane.about = preset->about;
+    if (const auto deployment = deploymentOf(name)) lane.flag = deployment->flags;
     return lane;
 }
 

@@ -2,9 +2,9 @@
 
 #include "engine/records/findings.h"
 #include "engine/records/metrics.h"
-#include "engine/records/recommendation.h"
 #include "engine/report/report_parts.h"
 #include "engine/report/reports.h"
+#include "engine/report/tokens_hash.h"
 
 // docs/run-files.md lists the fields.
 namespace kvscope {
@@ -14,16 +14,13 @@ constexpr std::array outcomeNames{"finished", "stopped", "failed", "refused"};
 constexpr std::array standingNames{"reference", "pending", "within_noise", "ranked", "quantized_nothing", "failed"};
 constexpr std::array adviceNames{"nothing_to_judge", "use", "not_enough_tokens", "none_passes"};
 
-const char* sideKey(Side side) {
-    return side == Keys ? "k" : "v";
-}
-
 Json conditionsOf(const RunResults& results, const RunStart& start) {
     const KernelSource kernels = results.kernelSource();
     return {{"version", start.version},
             {"model", start.model},
             {"family", start.family},
             {"text", start.text},
+            {"tokens_sha256", orNull(tokensHash(results))},
             {"ctx", start.ctx},
             {"windows", start.windows},
             {"scored_positions", scoredPositions(results)},
@@ -133,8 +130,11 @@ Json findingsIn(int lane, std::span<const Finding> all) {
     return findings;
 }
 
-Json recommendationOf(const RunResults& results, std::span<const LaneSummary> lanes) {
-    const Recommendation advice = recommend(results, lanes);
+Json recommendationOf(const RunResults& results, std::span<const LaneSummary> lanes, const VerdictCriteria& criteria) {
+    const Verdict verdict = verdictOf(results, lanes, criteria);
+    const Recommendation& advice = verdict.advice;
+    const Deployment deployment = verdict.deployment.value_or(Deployment{criteria.engine, {}, {}});
+    const auto nullIfEmpty = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
     const auto frontOf = [&](LaneCost cost) {
         Json names = Json::array();
         for (const int lane : paretoFront(lanes, cost)) names.push_back(lanes[lane].name);
@@ -144,13 +144,20 @@ Json recommendationOf(const RunResults& results, std::span<const LaneSummary> la
             {"format", advice.lane < 0 ? Json() : Json(lanes[advice.lane].name)},
             {"kl_limit", advice.klLimit},
             {"text", advice.headline + ". " + advice.reason},
+            {"engine", nullIfEmpty(deployment.engine)},
+            {"flags", nullIfEmpty(deployment.flags)},
+            {"engine_notes", deployment.notes},
+            {"saved_bytes_per_token", wholeIfItIs(verdict.savedBytesPerToken)},
+            {"windows_to_tell", verdict.windowsToTell > 0 ? Json(verdict.windowsToTell) : Json()},
+            {"remarks", verdict.remarks},
+            {"warnings", verdict.warnings},
             {"pareto_memory", frontOf(LaneCost::Memory)},
             {"pareto_decode_time", frontOf(LaneCost::DecodeTime)}};
 }
 
 Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& results,
-              std::span<const Finding> findings) {
-    const Grade grade = gradeOf(lane);
+              std::span<const Finding> findings, double klLimit) {
+    const Grade grade = gradeOf(lane, klLimit);
     const LaneInfo& info = start.lanes[lane.lane];
     return {{"name", lane.name},
             {"about", info.about},
@@ -169,7 +176,7 @@ Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& 
 
 }  // namespace
 
-std::string jsonReport(const RunResults& results) {
+std::string jsonReport(const RunResults& results, const VerdictCriteria& criteria) {
     const RunStart& start = results.start.value();
     Json report{{"schema", schemaVersion}, {"partial", results.partial()}, {"reference", start.lanes.front().name}};
     put(report, metrics::noiseFloor, results.noiseFloor ? results.noiseFloor->kl : NAN);
@@ -179,8 +186,9 @@ std::string jsonReport(const RunResults& results) {
     for (const Site& site : zeroHeads(results)) report["all_zero"].push_back(siteOf(site));
     const std::vector<LaneSummary> lanes = summarize(results);
     const std::vector<Finding> findings = findingsOf(results, lanes);
-    report["recommendation"] = recommendationOf(results, lanes);
-    for (const LaneSummary& lane : lanes) report["formats"].push_back(formatOf(lane, start, results, findings));
+    report["recommendation"] = recommendationOf(results, lanes, criteria);
+    for (const LaneSummary& lane : lanes)
+        report["formats"].push_back(formatOf(lane, start, results, findings, criteria.klLimit));
     return documentOf(report);
 }
 

@@ -22,6 +22,10 @@ std::string documentOf(const Json& report) {
     return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
+const char* sideKey(Side side) {
+    return side == Keys ? "k" : "v";
+}
+
 void put(Json& object, const Metric& metric, Json value) {
     object[std::string(metric.key)] = std::move(value);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "engine/records/metrics.h"
@@ -17,6 +17,7 @@ using Json = nlohmann::ordered_json;
 constexpr int schemaVersion = 1;
 
 std::string documentOf(const Json& report);
+const char* sideKey(Side side);
 void put(Json& object, const Metric& metric, Json value);
 void putRates(Json& object, const KernelTime& time);
 // Scripts compare counts of bytes as integers.

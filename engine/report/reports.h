@@ -3,13 +3,14 @@
 #include <string>
 
 #include "engine/records/run_results.h"
+#include "engine/report/verdict.h"
 
 // Both need a run that has started.
 namespace kvscope {
 
-std::string jsonReport(const RunResults& results);
+std::string jsonReport(const RunResults& results, const VerdictCriteria& criteria = {});
 
 // The conditions, the ranked table and what it means, for a terminal.
-std::string textReport(const RunResults& results);
+std::string textReport(const RunResults& results, const VerdictCriteria& criteria = {});
 
 }  // namespace kvscope

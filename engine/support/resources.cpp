@@ -7,6 +7,7 @@
 
 KV_EMBED(kvscopePresets, "resources/presets.json");
 KV_EMBED(kvscopeDefaultText, "resources/default_text.txt");
+KV_EMBED(kvscopeReportTemplate, "resources/report.html");
 
 namespace kvscope::resources {
 
@@ -16,6 +17,10 @@ std::string_view presets() {
 
 std::string_view defaultText() {
     return kvscopeDefaultText;
+}
+
+std::string_view reportTemplate() {
+    return kvscopeReportTemplate;
 }
 
 }  // namespace kvscope::resources

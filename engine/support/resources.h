@@ -7,5 +7,7 @@ namespace kvscope::resources {
 
 std::string_view presets();
 std::string_view defaultText();
+constexpr std::string_view defaultTextName = "built-in text";
+std::string_view reportTemplate();
 
 }  // namespace kvscope::resources

@@ -7,6 +7,7 @@
 #include <QTest>
 
 #include "engine/report/bench_reports.h"
+#include "engine/report/exports.h"
 #include "engine/report/terminal_text.h"
 #include "tests/unit/records/sample_run.h"
 
@@ -46,6 +47,35 @@ class ReportsTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void onlyAMixThatTheEngineTakesHasFlags() {
+        const auto flagsOf = [](std::string_view name) { return deploymentOf(name).value_or(Deployment{}).flags; };
+        QCOMPARE(flagsOf("V=llama.cpp:q4_0, k=llama.cpp:f16"), "-ctk f16 -ctv q4_0");
+        QCOMPARE(flagsOf("k=llama.cpp:q8_0@2026-03,v=llama.cpp:q4_0@2026-01"),
+                 "-ctk q8_0 -ctv q4_0, with LLAMA_ATTN_ROT_DISABLE=1");
+        for (const char* name : {"k=llama.cpp:q8_0@2026-03,v=llama.cpp:q4_0", "k=llama.cpp:q8_0,v=q4_0", "q8_0", "",
+                                 "k=mlx:8bit,v=mlx:4bit", "llama.cpp:q4_0+sinks=4", "vllm:fp8@never"})
+            QVERIFY2(!deploymentOf(name), name);
+        QCOMPARE(formatsOfEngine("mlx"), (std::vector<std::string>{"mlx:4bit", "mlx:8bit"}));
+    }
+
+    void exportsHideHomesAndTokensAndDrawNoNan() {
+        RunResults run = mixedRun();
+        run.start->notes = {"Cannot read /home/ann/a or /Users/bo/b with hf_" + std::string(34, 'x') + " in hf_cache."};
+        run.end->message = "/root/c is not /rooted";
+        for (const ExportKind kind : {ExportKind::Html, ExportKind::Json, ExportKind::Markdown}) {
+            const QString text = QString::fromStdString(exportRun(run, kind, {})).remove('\\');
+            QVERIFY(text.contains("Cannot read ~/a or ~/b with [token] in hf_cache."));
+            QVERIFY(text.contains("~/c is not /rooted"));
+            QVERIFY(!text.contains(QRegularExpression(R"(\b(nan|inf)\b)")));
+        }
+    }
+
+    void aRunThatHasOnlyStartedExports() {
+        const RunResults run = sample::resultsOf({sample::start()});
+        for (const ExportKind kind : {ExportKind::Html, ExportKind::Json, ExportKind::Csv, ExportKind::Markdown})
+            QVERIFY(exportRun(run, kind, {.withText = true}).contains("partial"));
+    }
+
     void jsonHasTheStableFields() {
         const QJsonValue report = jsonOf(sample::resultsOf(sample::records()));
         QCOMPARE(report["schema"], 1);
@@ -78,7 +108,7 @@ private Q_SLOTS:
         QCOMPARE(report["formats"][1]["grade"], "undecided");
         QCOMPARE(report["conditions"]["kernel_device"], "Some GPU");
         const QString words = wordsOf(run);
-        QVERIFY(words.endsWith(report["recommendation"]["text"].toString()));
+        QVERIFY(words.contains(report["recommendation"]["text"].toString()));
         QVERIFY(words.contains("Finding for q4_0: NaN") && words.contains("CUPTI activity records on Some GPU"));
         QVERIFY(!words.contains("private") && !jsonReport(run).contains("private"));
     }

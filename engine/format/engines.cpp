@@ -1,0 +1,99 @@
+#include "engine/format/engines.h"
+
+#include <algorithm>
+#include <format>
+#include <set>
+
+#include "engine/format/format.h"
+#include "engine/format/format_parser.h"
+#include "engine/format/typed_values.h"
+#include "engine/support/input_error.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+// Of an engine that sets K and V apart, whose flags read "-ctk TYPE -ctv TYPE" and what follows.
+constexpr std::string_view valueOption = " -ctv ";
+constexpr std::string_view mixNote =
+    "Default CUDA builds were reported to run attention on the CPU, without warning, when the types of K and V differ "
+    "(llama.cpp issue 27109).";
+
+const Preset* enginePresetOf(std::string_view name) {
+    try {
+        const Preset* preset = presetOf(name);
+        return preset != nullptr && preset->engine != plainEngine ? preset : nullptr;
+    } catch (const InputError&) {  // a saved run may pin a month that this version refuses
+        return nullptr;
+    }
+}
+
+Deployment deploymentOfPresets(const Preset& keys, const Preset& values, std::string flags) {
+    Deployment deployment{keys.engine, std::move(flags), {}};
+    const auto add = [&](std::string note) {
+        if (!std::ranges::contains(deployment.notes, note)) deployment.notes.push_back(std::move(note));
+    };
+    for (const Preset* preset : {&keys, &values}) {
+        if (!preset->version.empty()) add(std::format("Follows {}.", preset->version));
+        if (!preset->backend.empty()) add(std::format("Back end: {}.", preset->backend));
+        if (!preset->differs.empty()) add(preset->differs);
+    }
+    return deployment;
+}
+
+std::optional<Deployment> deploymentOfMix(std::string_view mix) {
+    std::vector<std::string_view> halves = split(mix, ',');
+    std::ranges::sort(halves);
+    if (halves.size() != 2 || !halves[0].starts_with("k=") || !halves[1].starts_with("v=")) return {};
+    const Preset* keys = enginePresetOf(halves[0].substr(2));
+    const Preset* values = enginePresetOf(halves[1].substr(2));
+    if (keys == nullptr || values == nullptr) return {};
+    if (keys == values) return deploymentOfPresets(*keys, *values, keys->flag);
+    // One process has one behaviour, so both halves must be of the same time.
+    if (keys->engine != values->engine || keys->until != values->until) return {};
+    const size_t keysEnd = keys->flag.find(valueOption);
+    const size_t valuesStart = values->flag.find(valueOption);
+    if (keysEnd == std::string::npos || valuesStart == std::string::npos) return {};
+    Deployment deployment =
+        deploymentOfPresets(*keys, *values, keys->flag.substr(0, keysEnd) + values->flag.substr(valuesStart));
+    deployment.notes.emplace(deployment.notes.begin(), mixNote);
+    return deployment;
+}
+
+}  // namespace
+
+std::vector<std::string> engineNames() {
+    std::vector<std::string> names;
+    for (const Preset& preset : presets()) {
+        if (preset.engine != plainEngine && !std::ranges::contains(names, preset.engine))
+            names.push_back(preset.engine);
+    }
+    return names;
+}
+
+std::string findEngine(std::string_view typed) {
+    const std::vector<std::string> names = engineNames();
+    if (std::ranges::contains(names, lowerCase(typed))) return lowerCase(typed);
+    throw InputError("There is no engine '{}'. Did you mean '{}'? The engines are {}.", typed,
+                     nearestName(typed, names), joined(names, ", "));
+}
+
+std::vector<std::string> formatsOfEngine(std::string_view engine) {
+    std::vector<std::string> names;
+    std::set<std::string> flags;
+    for (const Preset& preset : presets()) {
+        const bool isAlias = std::ranges::contains(names, preset.axes);
+        if (preset.engine == engine && preset.until.empty() && !isAlias && flags.insert(preset.flag).second)
+            names.push_back(preset.name);
+    }
+    return names;
+}
+
+std::optional<Deployment> deploymentOf(std::string_view format) {
+    const std::string name = plainSpelling(format);
+    if (name.contains(',')) return deploymentOfMix(name);
+    const Preset* preset = enginePresetOf(name);
+    return preset == nullptr ? std::nullopt : std::optional(deploymentOfPresets(*preset, *preset, preset->flag));
+}
+
+}  // namespace kvscope

@@ -1,0 +1,95 @@
+#include "engine/report/verdict.h"
+
+#include <algorithm>
+#include <format>
+
+#include "engine/records/lane_wording.h"
+#include "engine/support/wording.h"
+
+namespace kvscope {
+namespace {
+
+// An estimate: an interval narrows with the root of the text.
+double windowsToSettle(const Quality& quality, double klLimit, double scoredWindows) {
+    constexpr double leastGrowth = 2;
+    constexpr double windowsSureOfAnInterval = 8;
+    if (!quality.klInterval) return std::max(windowsSureOfAnInterval, leastGrowth * scoredWindows);
+    const double reach =
+        (quality.klMean < klLimit ? quality.klInterval->high : quality.klInterval->low) - quality.klMean;
+    return std::ceil(scoredWindows * std::max(leastGrowth, std::pow(reach / (klLimit - quality.klMean), 2)));
+}
+
+// `lanes` are those that could still become the choice.
+void offerMoreText(Verdict& verdict, const RunResults& results, std::span<const LaneSummary> lanes) {
+    const double limit = verdict.advice.klLimit;
+    const auto scored = static_cast<double>(results.scores.size());
+    std::vector<std::string> undecided;
+    double wanted = 0;
+    for (const LaneSummary& lane : lanes) {
+        if (gradeOf(lane, limit) != Grade::Undecided) continue;
+        undecided.push_back(lane.name);
+        wanted = std::max(wanted, windowsToSettle(lane.quality.value(), limit, scored));
+    }
+    if (undecided.empty()) return;
+    const int64_t mostWindows = mostTokensOffered / results.start.value().ctx;
+    if (std::ssize(results.scores) >= mostWindows) {
+        verdict.remarks.push_back(
+            std::format("More text is offered only up to {} tokens, so take {} to lie at the limit.",
+                        countText(mostTokensOffered), joined(undecided, ", ")));
+        return;
+    }
+    verdict.windowsToTell = static_cast<int>(std::min(wanted, static_cast<double>(mostWindows)));
+    verdict.remarks.push_back(
+        std::format("To settle {}, try --windows {} on a text that long (an estimate, capped at {} tokens).",
+                    joined(undecided, ", "), verdict.windowsToTell, countText(mostTokensOffered)));
+}
+
+void addSaving(Verdict& verdict, const LaneSummary& chosen, const LaneSummary& reference, int ctx) {
+    const double saved = reference.heldPerToken - chosen.heldPerToken;
+    verdict.savedBytesPerToken = saved;
+    if (!(saved > 0)) return;
+    verdict.remarks.push_back(std::format(
+        "It saves {:.0f}% of the cache: {} a token, or {} for a sequence of {} tokens.",
+        100 * saved / reference.heldPerToken, formatBytes(saved), formatBytes(saved * ctx), countText(ctx)));
+}
+
+void checkBaseline(Verdict& verdict, const LaneSummary& reference) {
+    if (!reference.quality || reference.quality->perplexity <= nonsensePerplexity) return;
+    verdict.warnings.push_back(std::format(
+        "The baseline is itself nonsense on this text: the perplexity of {} is {}, and over {} a model hardly predicts "
+        "a text. Agreeing with it says little. Use a text like those that the model serves, and check the checkpoint.",
+        reference.name, metrics::perplexity.format(reference.quality->perplexity), nonsensePerplexity));
+}
+
+}  // namespace
+
+Verdict verdictOf(const RunResults& results, std::span<const LaneSummary> lanes, const VerdictCriteria& criteria) {
+    const std::string& engine = criteria.engine;
+    std::vector<LaneSummary> offered;
+    std::vector<std::string> others;
+    for (const LaneSummary& lane : lanes) {
+        const bool counts =
+            lane.lane == 0 || engine.empty() || deploymentOf(lane.name).value_or(Deployment{}).engine == engine;
+        counts ? offered.push_back(lane) : others.push_back(lane.name);
+    }
+    Verdict verdict{recommend(results, offered, criteria.klLimit)};
+    if (offered.size() == 1 && !others.empty()) {
+        verdict.advice.headline = "No format here is one of " + engine;
+        verdict.advice.reason = std::format(
+            "To set its formats against the limit of {} nats of KL, compare with --engine {} and no --format.",
+            criteria.klLimit, engine);
+    }
+    if (verdict.namesAFormat()) {
+        const LaneSummary& chosen = lanes[verdict.advice.lane];
+        verdict.deployment = deploymentOf(chosen.name);
+        addSaving(verdict, chosen, lanes.front(), results.start.value().ctx);
+        std::erase_if(offered, [&](const LaneSummary& lane) { return !(lane.heldPerToken < chosen.heldPerToken); });
+    }
+    offerMoreText(verdict, results, offered);
+    if (!others.empty())
+        verdict.remarks.push_back(std::format("Left out as not a format of {}: {}.", engine, joined(others, ", ")));
+    checkBaseline(verdict, lanes.front());
+    return verdict;
+}
+
+}  // namespace kvscope
