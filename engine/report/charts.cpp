@@ -46,10 +46,11 @@ void addColourBar(RowChart& chart, const LogScale& scale, const Metric& metric) 
 
 std::string heatChart(std::string_view title, const std::vector<HeatRow>& rows, const HeatColumns& columns,
                       const Metric& metric) {
-    constexpr size_t mostLabels = 16;
+    constexpr size_t mostLabels = 8;
+    constexpr int mostDecades = 4;  // a nearly lossless format must not flatten the colours of the others
     if (rows.empty()) return {};
-    const LogScale scale(rows | std::views::transform(&HeatRow::cells) | std::views::join |
-                         std::ranges::to<std::vector>());
+    const LogScale scale(
+        rows | std::views::transform(&HeatRow::cells) | std::views::join | std::ranges::to<std::vector>(), mostDecades);
     const size_t count = rows.front().cells.size();
     const auto shareAt = [&](double column) { return column / static_cast<double>(count); };
     const auto numberOf = [&](size_t column) { return columns.first + column * columns.step; };

@@ -9,7 +9,6 @@
 namespace kvscope {
 namespace {
 
-constexpr int mostDecades = 7;
 constexpr double chartWidth = 920;
 constexpr double plotLeft = 270;
 constexpr double plotWidth = 520;
@@ -27,7 +26,7 @@ std::string tooltipOf(std::string_view text) {
 
 }  // namespace
 
-LogScale::LogScale(std::span<const double> values) {
+LogScale::LogScale(std::span<const double> values, int mostDecades) {
     double least = INFINITY;
     double most = 0;
     for (const double value : values) {

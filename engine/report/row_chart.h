@@ -9,7 +9,7 @@ namespace kvscope {
 // Whole decades around the positive, finite values, and no more than a reader can tell apart.
 class LogScale {
 public:
-    explicit LogScale(std::span<const double> values);
+    explicit LogScale(std::span<const double> values, int mostDecades = 7);
 
     // From 0 to 1; what lies outside is drawn at the nearer end.
     double shareOf(double value) const;
@@ -32,7 +32,7 @@ public:
     // In the current row.
     void cell(double left, double width, std::string_view colour, std::string_view tooltip);
     void point(double place, double low, double high, std::string_view style);
-    void labelBelow(double place, std::string_view text);
+    void labelBelow(double place, std::string_view label);
     // Through all rows so far.
     void rule(double place, std::string_view style);
 

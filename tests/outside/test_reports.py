@@ -90,7 +90,7 @@ def test_names_stay_text_in_markdown(export):
 def test_csv_has_the_figures_of_the_json_and_no_formula(export):
     rows, report = list(csv.DictReader(export("csv").splitlines())), export("json")
     assert [row["format"] for row in rows] == [entry["name"] for entry in report["formats"]]
-    for row, entry in zip(rows, report["formats"]):
+    for row, entry in zip(rows, report["formats"], strict=True):
         assert float(row["kl_mean"]) == pytest.approx(entry["quality"]["kl_mean"], rel=1e-8)
         assert int(row["bytes_per_token"]) == entry["memory"]["bytes_per_token"]
         assert row["model"] == "'" + MODEL_NAME
