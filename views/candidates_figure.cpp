@@ -69,7 +69,7 @@ Figure candidatesFigure(const Scene& scene) {
     double most = 0;
     for (const LaneOfRun& source : sources) {
         Panel& panel = figure.panels.emplace_back();
-        const QColor colour = laneColour(source.run == &run ? source.lane : 0);
+        const QColor colour = scene.laneColour(source);
         panel.heading = {scene.baseline.nameOf(source), colour};
         panel.subheading = source.lane == 0
                                ? "reference"

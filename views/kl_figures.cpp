@@ -39,7 +39,7 @@ Figure klCurves(const Scene& scene, const QString& title, void (*fill)(Curve&, c
     }
     const std::optional<LaneOfRun> other = scene.counterpart(scene.place.lane);
     if (other && other->run != &run && other->summary().verdict() && scene.selection->comparability().comparable()) {
-        const QPen pen(laneColour(scene.place.lane), 2, Qt::DotLine);
+        const QPen pen(scene.laneColour(scene.place.lane), 2, Qt::DotLine);
         fill(panel.curves.emplace_back(scene.baseline.nameOf(*other), pen), other->run->klProfiles[other->lane], false);
         figure.legend.push_back({panel.curves.back().name, Qt::NoBrush, pen});
     }
@@ -63,7 +63,7 @@ void addLevel(Figure& figure, const QString& name, double level, const QPen& pen
 void addNoiseFloor(Figure& figure, const RunSnapshot& run, Range& kl) {
     const double floor = run.results.noiseFloor.value_or(NoiseFloor{}).kl;
     if (!(floor > 0)) return;
-    addLevel(figure, "noise floor", floor, QPen(laneColour(0), 1, Qt::DashLine));
+    addLevel(figure, "noise floor", floor, QPen(swatchColour(referenceSwatch), 1, Qt::DashLine));
     kl.include(floor);
 }
 

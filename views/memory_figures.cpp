@@ -63,7 +63,7 @@ Figure poolFigure(const Scene& scene) {
         double end = 0;
         for (size_t part = 0; part < parts.size(); ++part) {
             const double size = static_cast<double>(use.*parts[part].bytes) / unit.bytes;
-            const QColor colour = laneColour(lane);
+            const QColor colour = scene.laneColour(lane);
             if (size > 0) {
                 panel.bars.push_back(
                     {lane, {end, end + size}, partFill(part, colour), colour, toQString(parts[part].label)});
@@ -77,7 +77,8 @@ Figure poolFigure(const Scene& scene) {
     for (size_t part = 0; part < parts.size(); ++part) {
         const auto has = [&](const std::vector<MemoryUse>& uses) { return uses.back().*parts[part].bytes > 0; };
         if (std::ranges::none_of(run.results.memory, has)) continue;
-        figure.legend.push_back({toQString(parts[part].label), partFill(part, laneColour(0)), laneColour(0)});
+        figure.legend.push_back({toQString(parts[part].label), partFill(part, swatchColour(referenceSwatch)),
+                                 swatchColour(referenceSwatch)});
     }
     return figure;
 }

@@ -14,9 +14,9 @@ namespace {
 // Whether an entry of the baseline's list is a lane of the other run.
 constexpr int otherRunRole = Qt::UserRole + 1;
 
-QIcon swatchOf(int lane) {
+QIcon laneIcon(const Selection& selection, int lane) {
     QPixmap pixmap(32, 32);
-    pixmap.fill(laneColour(lane));
+    pixmap.fill(swatchColour(selection.swatchOf(lane)));
     return pixmap;
 }
 
@@ -85,7 +85,7 @@ void PlaceBar::showRun() {
     if (renamed) {
         const QSignalBlocker blocker(m_lane);
         m_lane->clear();
-        for (int lane = 0; lane < names.size(); ++lane) m_lane->addItem(swatchOf(lane), names[lane]);
+        for (int lane = 0; lane < names.size(); ++lane) m_lane->addItem(laneIcon(m_selection, lane), names[lane]);
         widenList(*m_lane);
     }
     if (renamed || !m_baseline->view()->isVisible()) showBaseline();
@@ -102,7 +102,7 @@ void PlaceBar::showBaseline() {
         if (lane == baseline.lane && ofOtherRun == (baseline.run != nullptr))
             m_baseline->setCurrentIndex(m_baseline->count() - 1);
     };
-    for (int lane = 0; lane < m_names.size(); ++lane) add(swatchOf(lane), m_names[lane], lane, false);
+    for (int lane = 0; lane < m_names.size(); ++lane) add(laneIcon(m_selection, lane), m_names[lane], lane, false);
     if (baseline.run) {
         add({}, baseline.name + ": the same format", Baseline::sameFormat, true);
         for (const LaneSummary& lane : baseline.run->lanes)

@@ -106,9 +106,9 @@ Figure rangesFigure(const Scene& scene) {
         const bool clips = head != nullptr && head->sides[place.side].saturated > 0 &&
                            !run.start.lanes[lane].sidesIn(place.layer)[place.side].followsValues;
         const Range inside{std::clamp(kept.low, low, high), clips ? std::clamp(kept.high, low, high) : high};
-        QColor flushed = laneColour(lane);
+        QColor flushed = scene.laneColour(lane);
         flushed.setAlpha(70);
-        panel.curves.push_back(ridge(values, lane, inside, laneColour(lane)));
+        panel.curves.push_back(ridge(values, lane, inside, scene.laneColour(lane)));
         if (inside.low > low) panel.curves.push_back(ridge(values, lane, {low, inside.low}, flushed));
         if (inside.high < high) panel.curves.push_back(ridge(values, lane, {inside.high, high}, alarmColour()));
         for (const double end : {kept.low, kept.high}) {
@@ -118,10 +118,10 @@ Figure rangesFigure(const Scene& scene) {
                                                               : lossText(scene, lane));
     }
     std::erase_if(panel.curves, [](const Curve& curve) { return curve.x.isEmpty(); });
-    QColor faint = laneColour(0);
+    QColor faint = swatchColour(referenceSwatch);
     faint.setAlpha(70);
     figure.legend = {{"flushed to zero", faint},
-                     {"kept", laneColour(0)},
+                     {"kept", swatchColour(referenceSwatch)},
                      {"clipped", alarmColour()},
                      {.name = "end of the range", .fill = {}, .isLimit = true}};
     figure.data = [scene, values] { return rangeData(scene, values); };

@@ -166,7 +166,8 @@ void RankingModel::setScene(const Scene& scene) {
     std::vector<LaneRow> rows;
     for (const LaneSummary& lane : inRankOrder(scene.run->lanes)) {
         const Row row{*scene.run, lane, static_cast<int>(rows.size()), scene};
-        rows.push_back({lane.lane, scene.run->failed(lane.lane), scene.describeLane(lane.lane), {}});
+        rows.push_back(
+            {lane.lane, scene.run->failed(lane.lane), scene.laneColour(lane.lane), scene.describeLane(lane.lane), {}});
         for (const Column& column : columns()) rows.back().cells.push_back(column.cell(row));
     }
     beginResetModel();
@@ -203,7 +204,7 @@ QVariant RankingModel::data(const QModelIndex& index, int role) const {
     case Qt::TextAlignmentRole:
         return (column.alignment | Qt::AlignVCenter).toInt();
     case Qt::DecorationRole:
-        return index.column() == formatColumn ? laneColour(row.lane) : QVariant();
+        return index.column() == formatColumn ? row.colour : QVariant();
     case Qt::ForegroundRole:
         return row.failed ? alarmColour() : QVariant();
     default:

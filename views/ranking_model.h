@@ -34,6 +34,7 @@ private:
     struct LaneRow {
         int lane = 0;
         bool failed = false;
+        QColor colour;
         QString about;
         std::vector<Cell> cells;
     };

@@ -38,7 +38,7 @@ QString inColour(const QString& html, const QColor& colour) {
 }
 
 QString laneHtml(const Scene& scene, int lane) {
-    return inColour("■", laneColour(lane)) + "&nbsp;<b>" + scene.laneName(lane).toHtmlEscaped() + "</b>";
+    return inColour("■", scene.laneColour(lane)) + "&nbsp;<b>" + scene.laneName(lane).toHtmlEscaped() + "</b>";
 }
 
 QString linkHtml(const QString& html, const QString& view, const Place& place, const QPalette& palette) {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "views/tensor_figures.h"
+
 namespace kvscope {
 namespace {
 
@@ -56,6 +58,15 @@ Place worstPlaceOf(const RunSnapshot& run, int lane) {
         worst.position = tokens.front().position;
     }
     return worst;
+}
+
+// The stretch that the run chose for its error, unlike one that was fetched.
+const HeadTensor* keptTensorAt(const RunResults& results, const Place& place) {
+    const auto found = std::ranges::find_if(results.tensors, [&](const auto& each) {
+        return each->worst && std::tie(each->lane, each->layer, each->head, each->side) ==
+                                  std::tie(place.lane, place.layer, place.head, place.side);
+    });
+    return found != results.tensors.end() ? found->get() : nullptr;
 }
 
 }  // namespace
@@ -126,13 +137,19 @@ double RunSnapshot::valueAt(const HeadMetric& metric, const Place& place) const 
 
 Place RunSnapshot::placeOf(const Finding& finding) const {
     const Place& worst = worstPlaces[finding.lane];
-    return {finding.lane,
-            finding.layer.value_or(worst.layer),
-            finding.head.value_or(worst.head),
-            finding.side.value_or(Keys),
-            worst.window,
-            finding.position.value_or(worst.position),
-            finding.channel.value_or(0)};
+    Place place{finding.lane,
+                finding.layer.value_or(worst.layer),
+                finding.head.value_or(worst.head),
+                finding.side.value_or(Keys),
+                worst.window,
+                finding.position.value_or(worst.position),
+                finding.channel.value_or(0)};
+    // The statistics know no window, and a position only to its bin.
+    if (const HeadTensor* tensor = finding.kind == "saturation" ? keptTensorAt(results, place) : nullptr) {
+        const QPoint cell = worstCell(*tensor);
+        std::tie(place.window, place.position, place.channel) = std::tuple(tensor->window, cell.x(), cell.y());
+    }
+    return place;
 }
 
 Place RunSnapshot::focus() const {

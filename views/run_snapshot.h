@@ -61,7 +61,8 @@ struct RunSnapshot {
     double klAt(int lane, int window, int position) const;
     // NaN where it is not measured, or where the lane leaves the values as they are.
     double valueAt(const HeadMetric& metric, const Place& place) const;
-    // The lane's worst head and token, with what the finding names in their place.
+    // The lane's worst head and token, with what the finding names in their place. For saturation, the worst cell of
+    // the head's kept tensor, if there is one.
     Place placeOf(const Finding& finding) const;
     // Where to look first.
     Place focus() const;

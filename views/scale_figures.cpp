@@ -46,8 +46,9 @@ bool standsForSelected(const Scene& scene, int lane) {
 Curve& addScaleCurve(const Scene& scene, Figure& figure, int lane,
                      const QString& valuesAs = "values, which a plain cast stores unscaled") {
     if (scaled(scene, lane)) return scene.addCurve(figure, lane);
-    figure.legend.push_back({valuesAs, Qt::NoBrush, lanePen(0, true)});
-    return figure.panels.back().curves.emplace_back(valuesAs, lanePen(0, standsForSelected(scene, lane)));
+    figure.legend.push_back({valuesAs, Qt::NoBrush, swatchPen(referenceSwatch, true)});
+    return figure.panels.back().curves.emplace_back(valuesAs,
+                                                    swatchPen(referenceSwatch, standsForSelected(scene, lane)));
 }
 
 QString binText(int bin) {
@@ -93,7 +94,7 @@ HeatMap scaleHeat(const Scene& scene, int lane, BinSpan span, int mostColumns) {
 
 Panel scaleMap(const Scene& scene, int lane, BinSpan span, int mostColumns) {
     Panel panel;
-    panel.heading = scaled(scene, lane) ? scene.laneKey(lane) : Key{valuesName, laneColour(0)};
+    panel.heading = scaled(scene, lane) ? scene.laneKey(lane) : Key{valuesName, swatchColour(referenceSwatch)};
     panel.heading.selected = standsForSelected(scene, lane);
     panel.x = scene.layerAxis();
     panel.heatMaps.push_back(scaleHeat(scene, lane, span, mostColumns));

@@ -35,11 +35,22 @@ QString Scene::change(int lane, const std::function<double(const LaneOfRun&)>& f
 
 Curve& Scene::addCurve(Figure& figure, int lane) const {
     if (figure.panels.size() == 1) figure.laneLegend.push_back(laneLineKey(lane));
-    return figure.panels.back().curves.emplace_back(laneName(lane), lanePen(lane, lane == place.lane));
+    return figure.panels.back().curves.emplace_back(laneName(lane),
+                                                    swatchPen(selection->swatchOf(lane), lane == place.lane));
 }
 
 QString Scene::laneName(int lane) const {
     return toQString(run->start.lanes[lane].name);
+}
+
+QColor Scene::laneColour(int lane) const {
+    return swatchColour(selection->swatchOf(lane));
+}
+
+QColor Scene::laneColour(const LaneOfRun& source) const {
+    if (source.run == run.get()) return laneColour(source.lane);
+    const auto namesake = std::ranges::find(run->lanes, source.summary().name, &LaneSummary::name);
+    return laneColour(namesake != run->lanes.end() ? namesake->lane : 0);
 }
 
 Key Scene::laneKey(int lane) const {
@@ -47,7 +58,7 @@ Key Scene::laneKey(int lane) const {
 }
 
 Key Scene::laneLineKey(int lane) const {
-    return {laneName(lane), Qt::NoBrush, lanePen(lane, true), lane == place.lane};
+    return {laneName(lane), Qt::NoBrush, swatchPen(selection->swatchOf(lane), true), lane == place.lane};
 }
 
 QString Scene::describeLane(int lane) const {

@@ -25,6 +25,9 @@ struct Scene {
     QString change(int lane, const std::function<double(const LaneOfRun&)>& figure) const;
 
     QString laneName(int lane) const;
+    QColor laneColour(int lane) const;
+    // A format of another run has its namesake's, or else the reference's.
+    QColor laneColour(const LaneOfRun& source) const;
     Key laneKey(int lane) const;
     Key laneLineKey(int lane) const;
     // Adds the lane to the figure's legend of lanes, and an empty curve in its colour to the last panel.

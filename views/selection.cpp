@@ -22,6 +22,7 @@ Selection::Selection() {
 void Selection::setRun(Run run) {
     const bool sameRun = run && m_run && continues(*run, *m_run);
     m_run = std::move(run);
+    if (m_run && !sameRun) m_swatches.assign(m_run->start.lanes);
     m_placeChosen &= sameRun;
     const Place before = std::exchange(m_place, withinRun(m_placeChosen || !m_run ? m_place : m_run->focus()));
     // A lane's number means nothing in another run.

@@ -5,6 +5,7 @@
 
 #include "views/baseline.h"
 #include "views/errands.h"
+#include "views/lane_swatches.h"
 
 namespace kvscope {
 
@@ -23,6 +24,7 @@ public:
     const Comparability& comparability() const { return m_comparability; }
     // Empty while the baseline is the reference, and until they are worked out.
     const KlDifferences& differences() const { return m_differences; }
+    int swatchOf(int lane) const { return m_swatches.of(lane); }
     Errands& errands() { return m_errands; }
 
     // Until the user chooses a place in a run, the place follows its worst head.
@@ -60,6 +62,7 @@ private:
     Comparability m_comparability;
     KlDifferences m_differences;
     int m_comparison = 0;  // counts them, so that a late result is known
+    LaneSwatches m_swatches;
     Errands m_errands;
     QThreadPool m_worker;
 };

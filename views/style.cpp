@@ -11,8 +11,8 @@ namespace kvscope {
 namespace {
 
 // Six of Okabe and Ito's colours, then six more that read on both a light and a dark ground.
-constexpr std::array<QRgb, 12> formatColours{0x0f7fc4, 0xe69f00, 0x009e73, 0xcc79a7, 0xd55e00, 0x56b4e9,
-                                             0x8069e0, 0x999933, 0x2cc0b0, 0xb83f9c, 0xa9744f, 0x6cb83a};
+constexpr std::array<QRgb, formatColourCount> formatColours{0x0f7fc4, 0xe69f00, 0x009e73, 0xcc79a7, 0xd55e00, 0x56b4e9,
+                                                            0x8069e0, 0x999933, 0x2cc0b0, 0xb83f9c, 0xa9744f, 0x6cb83a};
 constexpr int solidLines = 6;
 constexpr QRgb referenceColour = 0x858b93;
 
@@ -28,13 +28,13 @@ QColor overBase(const QPalette& palette, const QColor& ink, double strength) {
 
 }  // namespace
 
-QColor laneColour(int lane) {
-    return lane == 0 ? referenceColour : formatColours[(lane - 1) % formatColours.size()];
+QColor swatchColour(int swatch) {
+    return swatch == referenceSwatch ? referenceColour : formatColours[(swatch - 1) % formatColours.size()];
 }
 
-QPen lanePen(int lane, bool selected) {
+QPen swatchPen(int swatch, bool selected) {
     constexpr std::array styles{Qt::SolidLine, Qt::DashLine, Qt::DotLine, Qt::DashDotLine, Qt::DashDotDotLine};
-    return {laneColour(lane), selected ? 2.5 : 1, styles[std::max(lane - 1, 0) / solidLines % styles.size()]};
+    return {swatchColour(swatch), selected ? 2.5 : 1, styles[std::max(swatch - 1, 0) / solidLines % styles.size()]};
 }
 
 QColor alarmColour() {

@@ -10,9 +10,12 @@
 // Colours and pieces of text that the table and all views share.
 namespace kvscope {
 
-QColor laneColour(int lane);
+// A swatch is a colour with a line style. Formats have those from 1 on; LaneSwatches says which has which.
+constexpr int referenceSwatch = 0;
+constexpr int formatColourCount = 12;
+QColor swatchColour(int swatch);
 // Dashed once the six colours that are easiest to tell apart are taken.
-QPen lanePen(int lane, bool selected);
+QPen swatchPen(int swatch, bool selected);
 // For values that are not finite, and for failures.
 QColor alarmColour();
 

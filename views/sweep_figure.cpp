@@ -56,7 +56,7 @@ void addBatch(const Scene& scene, Figure& figure, int batch, int against) {
         const bool selected = lane == scene.place.lane;
         if (selected) panel.subheading = shortText(even);
         if (!std::isfinite(even.interpolatedCtx)) continue;
-        panel.spots.push_back({{}, {even.interpolatedCtx, 1}, laneColour(lane), {}, selected, true});
+        panel.spots.push_back({{}, {even.interpolatedCtx, 1}, scene.laneColour(lane), {}, selected, true});
     }
     panel.describe = [scene, batch, against](QPointF point) { return describeSweep(scene, batch, against, point.x()); };
 }

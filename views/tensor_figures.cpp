@@ -120,8 +120,8 @@ Figure tensorFigure(const Scene& scene) {
     figure.about = "The reference's values, and what they read as after passing through the format.";
     Key stored = scene.laneKey(tensor.lane);
     stored.name += ", dequantized";
-    const double original =
-        addMap(scene, tensor, figure, {"original", laneColour(0)}, [&](size_t at) { return tensor.originals[at]; });
+    const double original = addMap(scene, tensor, figure, {"original", swatchColour(referenceSwatch)},
+                                   [&](size_t at) { return tensor.originals[at]; });
     const double dequantized = addMap(scene, tensor, figure, stored, [&](size_t at) { return tensor.dequantized[at]; });
     figure.colours = signedAxis("Value (model units)", std::max(original, dequantized));
     return figure;
@@ -142,7 +142,7 @@ Figure channelFigure(const Scene& scene) {
     Figure figure = blankFigure("Channel profile: the largest value, and each format's largest error", {});
     figure.about = "Over the tokens above. A few large channels set the scale that all others must share.";
     Panel& panel = figure.panels.emplace_back();
-    Curve& values = panel.curves.emplace_back("largest value", lanePen(0, true));
+    Curve& values = panel.curves.emplace_back("largest value", swatchPen(referenceSwatch, true));
     addPeaks(values, shown, [&](size_t at) { return shown.originals[at]; });
     figure.legend.push_back({values.name, Qt::NoBrush, values.pen});
     for (int lane = 1; lane < scene.run->laneCount(); ++lane) {

@@ -87,7 +87,7 @@ private:
     void listKept(const Scene& scene, const HeadTensor* shown) {
         std::vector<Place> places;
         const auto placeOf = [](const HeadTensor& tensor) {
-            return Place{tensor.lane, tensor.layer, tensor.head, Keys, tensor.window, tensor.firstPosition};
+            return Place{tensor.lane, tensor.layer, tensor.head, tensor.side, tensor.window, tensor.firstPosition};
         };
         for (const auto& tensor : scene.run->results.tensors) {
             if (!std::ranges::contains(places, placeOf(*tensor))) places.push_back(placeOf(*tensor));
@@ -95,7 +95,8 @@ private:
         std::ranges::stable_sort(places, {}, &Place::lane);
         QStringList names;
         for (const Place& place : places) {
-            names << scene.laneName(place.lane) + ": " + headText(place.layer, place.head) +
+            names << scene.laneName(place.lane) + ": " + sideName(place.side) + " of " +
+                         headText(place.layer, place.head) +
                          QString(", window %1 from position %2").arg(place.window).arg(place.position);
         }
         if (std::exchange(m_keptNames, names) != names) {
@@ -108,11 +109,7 @@ private:
         m_kept->setEnabled(!names.isEmpty());
     }
 
-    void selectKept(int index) {
-        Place place = m_keptPlaces.at(index);
-        place.side = selection().place().side;
-        selection().select(place);
-    }
+    void selectKept(int index) { selection().select(m_keptPlaces.at(index)); }
 
     QComboBox* m_kept;
     QStringList m_keptNames;

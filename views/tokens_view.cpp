@@ -32,6 +32,20 @@ QString replyHtml(const LaneReply& reply, std::optional<int> divergence, bool is
            (first.trimmed().isEmpty() ? "␣" : first) + "</b>" + part(at + 1, reply.pieces.size());
 }
 
+// Counts tokens from 1, as the command line does.
+QString likenessText(const LaneReply& reply, const LaneReply& baseline, bool isReference) {
+    if (&reply == &baseline) return "baseline";
+    if (const auto divergence = firstDivergence(reply, baseline))
+        return "diverges at token " + numberText(*divergence + 1);
+    const size_t length = reply.tokens.size();
+    if (length == 0) return "ends before its first token";
+    if (length < baseline.tokens.size()) return QString("ends early, after token %1").arg(length);
+    if (baseline.tokens.empty()) return "the baseline has no tokens";
+    if (length > baseline.tokens.size())
+        return QString("goes on where the baseline ends, after token %1").arg(baseline.tokens.size());
+    return !isReference && reply.codedTokens == 0 ? "quantized nothing" : "the same";
+}
+
 QString generationsHtml(const Scene& scene, const QPalette& palette) {
     const QColor muted = inkColour(palette, mutedInk);
     if (scene.run->results.replies.empty()) {
@@ -50,10 +64,7 @@ QString generationsHtml(const Scene& scene, const QPalette& palette) {
     for (int lane = 0; lane < std::ssize(replies.lanes); ++lane) {
         const LaneReply& reply = replies.lanes[lane];
         const std::optional<int> divergence = firstDivergence(reply, replies.lanes[against]);
-        const QString standing = lane == against                      ? "baseline"
-                                 : divergence                         ? "diverges at token " + numberText(*divergence)
-                                 : lane > 0 && reply.codedTokens == 0 ? "quantized nothing"
-                                                                      : "the same";
+        const QString standing = likenessText(reply, replies.lanes[against], lane == 0);
         html += "<tr><td style='white-space:nowrap'>" + laneHtml(scene, lane) + "<td style='white-space:nowrap'>" +
                 inColour(standing, muted) + "<td width=100% style='white-space:pre-wrap'>" +
                 replyHtml(reply, divergence, lane == against, palette) +

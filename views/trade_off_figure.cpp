@@ -12,10 +12,11 @@ namespace {
 // How far up the log axis a KL of zero is drawn.
 constexpr double floorShare = 0.025;
 
-std::optional<Spot> spotOf(const LaneSummary& lane, LaneCost cost, double unit) {
+std::optional<Spot> spotOf(const Scene& scene, const LaneOfRun& source, LaneCost cost, double unit) {
+    const LaneSummary& lane = source.summary();
     const std::optional<Quality> quality = lane.verdict();
     if (!quality || !std::isfinite(costOf(lane, cost))) return std::nullopt;
-    Spot spot{toQString(lane.name), {costOf(lane, cost) / unit, quality->klMean}, laneColour(lane.lane)};
+    Spot spot{toQString(lane.name), {costOf(lane, cost) / unit, quality->klMean}, scene.laneColour(source)};
     if (quality->klInterval && quality->klMean > 0)
         spot.interval = {quality->klInterval->low, quality->klInterval->high};
     return spot;
@@ -27,10 +28,8 @@ void addBaselineSpots(const Scene& scene, Figure& figure, LaneCost cost, double 
     if (!scene.baseline.run || !comparability.comparable()) return;
     if (cost == LaneCost::DecodeTime && !comparability.sameKernelDevice) return;
     for (const LaneSummary& lane : scene.baseline.run->lanes | std::views::drop(1)) {
-        std::optional<Spot> spot = spotOf(lane, cost, unit);
+        std::optional<Spot> spot = spotOf(scene, {scene.baseline.run.get(), lane.lane}, cost, unit);
         if (!spot) continue;
-        const auto namesake = std::ranges::find(scene.run->lanes, lane.name, &LaneSummary::name);
-        spot->colour = laneColour(namesake != scene.run->lanes.end() ? namesake->lane : 0);
         spot->name += " (baseline)";
         spot->hollow = true;
         figure.panels.front().spots.push_back(*spot);
@@ -76,7 +75,7 @@ Figure tradeOffFigure(const Scene& scene, LaneCost cost) {
     Panel& panel = figure.panels.emplace_back();
     std::vector<int> lanes;
     for (const LaneSummary& lane : run.lanes) {
-        if (const auto spot = spotOf(lane, cost, unit)) {
+        if (const auto spot = spotOf(scene, {scene.run.get(), lane.lane}, cost, unit)) {
             panel.spots.push_back(*spot);
             panel.spots.back().selected = lane.lane == scene.place.lane;
             lanes.push_back(lane.lane);
@@ -107,7 +106,7 @@ Figure tradeOffFigure(const Scene& scene, LaneCost cost) {
     figure.y = axisOver(labelWithUnit(metrics::klMean), {kl.low / 2, 1.3 * kl.high}, Spacing::Logarithmic);
 
     const double floor = valueAlong(figure.y, floorShare);
-    Curve& front = panel.curves.emplace_back("Pareto front", QPen(laneColour(0), 1.5));
+    Curve& front = panel.curves.emplace_back("Pareto front", QPen(swatchColour(referenceSwatch), 1.5));
     for (const int lane : paretoFront(run.lanes, cost)) {
         front.add(costOf(run.lanes[lane], cost) / unit, std::max(run.lanes[lane].quality->klMean, floor));
     }

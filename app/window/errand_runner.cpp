@@ -13,6 +13,13 @@ using Stage = ErrandStatus::State;
 
 constexpr std::array allErrands{Errand::Tensor, Errand::Generation, Errand::Sweep};
 
+// One that was cut short must not take the place of a fuller one.
+bool isLesserSweep(const WorkerAnswer& answer, const RunResults& run) {
+    const auto* sweep = answer.find<DecodeSweep>();
+    return sweep != nullptr && run.sweep && answer.end.outcome != Outcome::Finished &&
+           sweep->points.size() <= run.sweep->points.size();
+}
+
 }  // namespace
 
 ErrandRunner::ErrandRunner(Session& session)
@@ -69,7 +76,8 @@ void ErrandRunner::finish(Errand errand, WorkerAnswer answer) {
         if (taskOf(errand).inquiry.waiting()) return;
         report(errand, {failed || !fault.isEmpty() ? Stage::Failed : Stage::Ready, failed ? message : fault});
     };
-    answer.records.empty() ? joined({}) : m_session.join(std::move(answer.records), joined);
+    const bool useless = answer.records.empty() || isLesserSweep(answer, m_session.run()->results);
+    useless ? joined({}) : m_session.join(std::move(answer.records), joined);
 }
 
 void ErrandRunner::report(Errand errand, const ErrandStatus& status) {

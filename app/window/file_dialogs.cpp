@@ -49,16 +49,23 @@ QString nameOf(const RunSnapshot& run) {
     return toQString(run.start.model).section('/', -1);
 }
 
+QStringList textsIn(const RunSnapshot& run) {
+    QStringList texts;
+    if (!run.results.tokens.empty()) texts << "the text that it scored (" + toQString(run.start.text) + ')';
+    if (!run.results.replies.empty()) texts << "your prompts with their replies";
+    return texts;
+}
+
 }  // namespace
 
 void askToSave(QWidget& parent, Session& session, const Session::Continuation& then) {
     auto* dialog = new SaveDialog(parent, "Save the run", "KVScope runs", nameOf(*session.run()), ".kvs");
 
-    const bool hasText = !session.run()->results.tokens.empty();
+    const QStringList texts = textsIn(*session.run());
+    const bool hasText = !texts.isEmpty();
     QLabel* notice = plainLabel("textNotice");
-    notice->setText(hasText ? "The run holds the text that it scored (" + toQString(session.run()->start.text) +
-                                  "). Anyone who gets the file can read it."
-                            : "This run holds none of the text that it scored.");
+    notice->setText(hasText ? "The run holds " + texts.join(", and ") + ".\nAnyone who gets the file can read that."
+                            : "This run holds no scored text, prompts or replies.");
     auto* leaveOut = new QCheckBox("&Leave the text out; all figures stay");
     leaveOut->setObjectName("leaveTextOut");
     leaveOut->setEnabled(hasText);

@@ -111,8 +111,8 @@ void Session::save(const QString& path, TextInRun text, const Continuation& then
     inBackground([this, path, text, then, run = run()]() -> Continuation {
         requireOutputs({path.toStdString()}, {});
         saveRun(path.toStdString(), run->results, text);
-        return [this, path, then, run] {
-            if (run == this->run()) m_savedRun = run;
+        return [this, path, text, then, run] {
+            if (run == this->run() && text == TextInRun::Kept) m_savedRun = run;
             emit stateChanged();
             emit wrote(path);
             if (then) then();

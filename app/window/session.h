@@ -45,7 +45,7 @@ public:
     // Once all that was asked of files so far is done.
     void afterFiles(const Continuation& then);
 
-    // `then` is called only if the file was written.
+    // `then` is called only if the file was written. A copy without the text leaves the run unsaved.
     void save(const QString& path, TextInRun text, const Continuation& then);
     void exportJson(const QString& path, const Continuation& then);
 

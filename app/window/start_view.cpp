@@ -89,6 +89,9 @@ StartView::StartView(Session& session, const CompareRequest& request)
     connect(m_forecast, &Forecast::refused, this, &StartView::setupRefused);
     connect(m_setup, &SetupPanel::changed, this, &StartView::askWorker);
     connect(&session, &Session::stateChanged, this, &StartView::askWorker);
+    connect(&session.selection().errands(), &Errands::statusChanged, this, [this](Errand errand) {
+        if (errand == Errand::Sweep) askWorker();
+    });
 }
 
 QLayout* StartView::runsColumn() {
@@ -162,11 +165,12 @@ void StartView::listModels() {
 }
 
 void StartView::askWorker() {
-    m_run->setEnabled(m_session.state() == Session::State::Idle);
-    // Other work on the device would spoil the run's kernel times.
-    if (m_session.state() != Session::State::Idle) {
+    const bool idle = m_session.state() == Session::State::Idle;
+    m_run->setEnabled(idle);
+    // Other work on the device would spoil the kernel times of either.
+    if (!idle || m_session.selection().errands().status(Errand::Sweep).state == ErrandStatus::State::Working) {
         m_deviceInquiry.cancel();
-        return m_forecast->cancel("An estimate follows once the run has ended.");
+        return m_forecast->cancel(QString("An estimate follows once the %1 has ended.").arg(idle ? "sweep" : "run"));
     }
     if (!isVisible()) return;
     m_forecast->estimate(m_setup->request());

@@ -15,7 +15,8 @@ class Forecast;
 class Session;
 class SetupPanel;
 
-// Where a run is set up or a saved one is picked. It asks the worker only while it is on show and no run is going.
+// Where a run is set up or a saved one is picked. It asks the worker only while it is on show and no run or sweep is
+// going.
 class StartView : public QWidget {
     Q_OBJECT
 

@@ -27,7 +27,11 @@ std::unique_ptr<Backend> openCudaBackend() {
         // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps this message per thread
         throw std::runtime_error(std::format("the CUDA module does not load: {}", dlerror()));
     }
-    return std::unique_ptr<Backend>(reinterpret_cast<decltype(&kvscopeOpenCuda)>(entry)());
+    try {
+        return std::unique_ptr<Backend>(reinterpret_cast<decltype(&kvscopeOpenCuda)>(entry)());
+    } catch (const std::bad_alloc&) {
+        throw std::runtime_error("the GPU has too little free memory to start; other programs may be using it");
+    }
 }
 
 }  // namespace

@@ -123,10 +123,12 @@ DeviceList listDevices() {
         found.option = option;
         try {
             const std::unique_ptr<Backend> backend = openBackend(option, 0);
-            found.name = backend->info().name;
             found.freeBytes = static_cast<int64_t>(backend->freeBytes());
+            found.name = backend->info().name;
             found.hasBf16 = backend->info().hasBf16;
-        } catch (const std::runtime_error& error) {
+        } catch (const std::bad_alloc&) {
+            found.problem = "it has too little free memory";
+        } catch (const std::exception& error) {
             found.problem = error.what();
         }
     }

@@ -174,6 +174,7 @@ void followUp(const SweepRequest& request, Job& job) {
         }
     }
     job.send(sweep);
+    // Throws Stopped if that is what cut the sweep short.
     job.advance(1);
     if (measured.partial()) throw std::runtime_error(measured.cutShortBy);
 }

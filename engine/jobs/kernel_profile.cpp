@@ -27,25 +27,36 @@ void decodeOnce(KvCache& cache, int layer, Sequence sequence, Rows queries, Rows
     cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1, observer);
 }
 
-// If there are too many kernels, those that no engine would run go first.
-KernelTimeline timelineOf(Trace trace) {
-    const size_t all = trace.events.size() + trace.omittedEvents + trace.droppedRecords;
-    const bool crowded = trace.events.size() > KernelTimeline::mostEvents;
+// If they do not all fit, those that no engine would run go first, and then the latest.
+std::vector<TraceEvent> eventsThatFit(Trace trace, size_t room) {
+    const bool crowded = trace.events.size() > room;
     std::erase_if(trace.events, [&](const TraceEvent& event) {
         const bool timed = std::isfinite(event.startNanoseconds + event.nanoseconds) && event.nanoseconds >= 0;
         return !timed || (crowded && event.label.lane == WorkLabel::noLane);
     });
-    KernelTimeline timeline;
-    timeline.events.assign_range(trace.events | std::views::as_rvalue);
-    std::ranges::stable_sort(timeline.events, {}, &TraceEvent::startNanoseconds);
-    timeline.events.resize(std::min(timeline.events.size(), KernelTimeline::mostEvents));
-    timeline.omittedEvents = static_cast<int64_t>(all - timeline.events.size());
-    const double first = timeline.events.empty() ? 0 : timeline.events.front().startNanoseconds;
-    for (TraceEvent& event : timeline.events) event.startNanoseconds -= first;
-    return timeline;
+    std::vector<TraceEvent> events(std::from_range, trace.events | std::views::as_rvalue);
+    std::ranges::stable_sort(events, {}, &TraceEvent::startNanoseconds);
+    events.resize(std::min(events.size(), room));
+    return events;
 }
 
 }  // namespace
+
+KernelTimeline timelineOf(Trace step, Trace decoding) {
+    const auto countOf = [](const Trace& each) {
+        return each.events.size() + each.omittedEvents + each.droppedRecords;
+    };
+    const size_t all = countOf(step) + countOf(decoding);
+    KernelTimeline timeline;
+    std::vector<TraceEvent>& events = timeline.events;
+    events = eventsThatFit(std::move(decoding), KernelTimeline::mostEvents);
+    events.append_range(eventsThatFit(std::move(step), KernelTimeline::mostEvents - events.size()));
+    std::ranges::stable_sort(events, {}, &TraceEvent::startNanoseconds);
+    timeline.omittedEvents = static_cast<int64_t>(all - events.size());
+    const double first = events.empty() ? 0 : events.front().startNanoseconds;
+    for (TraceEvent& event : events) event.startNanoseconds -= first;
+    return timeline;
+}
 
 void KernelProfile::beginStep(int tokens) {
     m_decodes = tokens == 1;
@@ -118,6 +129,8 @@ void KernelProfile::beginTimeline() {
 }
 
 KernelTimeline KernelProfile::endTimeline(ForwardPass& pass, Sequence sequence, Rows queries, Rows output) {
+    collect();
+    Trace step = std::exchange(m_excerpt, {});
     CacheObserver unobserved;
     for (int layer = 0; layer < std::ssize(pass.plan().lanes.front().shape.layers); ++layer) {
         for (int lane = 0; lane < pass.plan().laneCount(); ++lane) {
@@ -127,7 +140,7 @@ KernelTimeline KernelProfile::endTimeline(ForwardPass& pass, Sequence sequence, 
     }
     collect();
     m_sections.traceExcerpt(nullptr);
-    return timelineOf(std::exchange(m_excerpt, {}));
+    return timelineOf(std::move(step), std::exchange(m_excerpt, {}));
 }
 
 void KernelProfile::collect() {

@@ -18,6 +18,9 @@ public:
     KernelCost total;
 };
 
+// Where the kernels are too many, those of the step make room for the decoding calls.
+KernelTimeline timelineOf(Trace step, Trace decoding);
+
 // Times the kernels that an engine would run for each lane, apart from those that gather statistics.
 class KernelProfile {
 public:

@@ -70,7 +70,7 @@ void WindowRunner::run(int window) {
         m_step = {m_step.end, m_step.end + nextStepTokens()};
         const LaneStep step{{windowFeed(m_sequence, m_step.size(), m_ctx)},
                             {tokens.begin() + m_step.begin, tokens.begin() + m_step.end}};
-        if (m_step.end == m_ctx && takesTimeline()) m_profile.beginTimeline();
+        if (inTimeline()) m_profile.beginTimeline();
         m_profile.beginStep(m_step.size());
         m_pass.step(step, std::clamp(firstScored(m_ctx) - m_step.begin, 0, m_step.size()), *this);
         const auto stage = [&](int length) { return int64_t{length} * memoryReportsPerWindow / m_ctx; };
@@ -131,7 +131,9 @@ void WindowRunner::afterAttention(int layer, const LayerStep& reference) {
                        static_cast<size_t>(last.width) * bytesOf(last.type));
     }
     const bool startsRun = m_window == 0 && m_step.begin == 0;
-    if (startsRun || (m_step.end == m_ctx && m_window == m_nextReportedWindow)) m_inspector.report(layer, m_job);
+    const bool due = startsRun || (m_step.end == m_ctx && m_window == m_nextReportedWindow);
+    // A report waits for the device, which a timeline would show as idle time. It follows the timeline instead.
+    if (due && !inTimeline()) m_inspector.report(layer, m_job);
     advance((layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
     m_profile.markModel();
 }
@@ -166,6 +168,8 @@ void WindowRunner::reportKernels() {
         timeline.firstPosition = m_step.begin;
         timeline.tokens = m_step.size();
         if (!timeline.events.empty()) m_job.send(timeline);
+        m_profile.markStatistics();
+        reportLayers();
     }
     m_profile.measureDecode(m_pass, m_sequence, query, output);
     m_profile.report(m_window, m_job);

@@ -27,6 +27,7 @@ private:
 
     // The first window shows a timeline early, and the second replaces it with that of a warm device.
     bool takesTimeline() const { return m_window <= 1; }
+    bool inTimeline() const { return takesTimeline() && m_step.end == m_ctx; }
     int nextStepTokens() const;
     void scoreStep(int firstPosition);
     void reportKernels();

@@ -8,6 +8,7 @@
 #include <ranges>
 #include <system_error>
 
+#include "engine/records/path_remover.h"
 #include "engine/records/record_stream.h"
 #include "engine/support/input_error.h"
 
@@ -37,14 +38,6 @@ Scores frameOf(const Scores& window, size_t first, TextInRun text) {
     return piece;
 }
 
-// A path tells what the user keeps where. A hub name does not.
-RunStart withoutPaths(RunStart start) {
-    const auto isPath = [](const std::string& name) { return name.starts_with('/') || name.starts_with('~'); };
-    if (isPath(start.origin.model)) start.origin.model.clear();
-    start.origin.lanes.clear();
-    return start;
-}
-
 void writeText(OutputFile& file, const RunResults& results) {
     for (const WindowTokens& window : results.tokens) file.write(encodeFrame(window));
     auto tokens = results.tokenTexts | std::views::keys | std::ranges::to<std::vector>();
@@ -68,8 +61,12 @@ void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
     const auto addIfThere = [&](const auto& record) {
         if (record) file.write(encodeFrame(*record));
     };
-    const RunStart& start = results.start.value();
-    file.write(streamHeader() + encodeFrame(text == TextInRun::Kept ? start : withoutPaths(start)));
+    const PathRemover withoutPaths(results.start.value());
+    const auto addPrivate = [&](const auto& record) {
+        if (record) file.write(encodeFrame(text == TextInRun::Kept ? *record : withoutPaths(*record)));
+    };
+    file.write(streamHeader());
+    addPrivate(results.start);
     // What the ranked table needs comes first, so that a cut copy still shows it.
     addIfThere(results.noiseFloor);
     addIfThere(results.otherKernelSource);
@@ -83,9 +80,9 @@ void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
     addMeasured(results.values);
     std::ranges::for_each(results.stats, addMeasured);
     addIfThere(results.timeline);
-    addIfThere(results.sweep);
+    addPrivate(results.sweep);
     if (text == TextInRun::Kept) writeText(file, results);
-    addIfThere(results.end);
+    addPrivate(results.end);
 }
 
 [[noreturn]] void refuseUnreadable(const std::string& name) {

@@ -32,7 +32,7 @@ private:
     std::string m_fault;
 };
 
-// Left out are the tokens, their texts, the candidates, the tensors, the replies and the paths of RunOrigin.
+// Left out are the tokens, their texts, the candidates, the tensors, the replies, all paths and the end's message.
 enum class TextInRun : uint8_t { Kept, LeftOut };
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text);

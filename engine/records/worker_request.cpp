@@ -29,8 +29,7 @@ TensorRequest tensorRequest(const RunResults& run, int layer, int head, int wind
             "This run was saved without its text, so its tensors cannot be computed again. Repeat the run.");
     }
     const auto found = std::ranges::find(run.tokens, window, &WindowTokens::window);
-    if (found == run.tokens.end())
-        throw InputError("The run did not reach window {}. Choose an earlier one.", window + 1);
+    if (found == run.tokens.end()) throw InputError("The run did not reach window {}. Choose an earlier one.", window);
     TensorRequest request{earlierRun(run), layer, head, window, position, found->tokens, {}};
     const auto& heads = run.values.at(layer).heads;
     if (!run.partial() && head < std::ssize(heads)) request.keyPeaks = heads.at(head)[Keys].channelPeaks;

@@ -5,6 +5,7 @@
 #include <QTextBrowser>
 
 #include "app/window/view_desk.h"
+#include "engine/records/record_stream.h"
 #include "tests/unit/tiny_model.h"
 #include "tests/window/driver.h"
 #include "tests/window/plotted.h"
@@ -158,6 +159,31 @@ private slots:
         setMood("");
         ask(user, "fetchTensor");
         QCOMPARE(tensorMaps(user).size(), 2);
+    }
+
+    void aSweepHoldsTheEstimateBackAndAStoppedOneLeavesAFullerOne() {
+        Driver user(atOnce(m_shop.launch(1)), moodyWorker());
+        QCOMPARE(user.settled(), ExitDone);
+        const auto answerWith = [&](int points, Outcome outcome) {
+            DecodeSweep sweep{{"a device", "steady_clock", "f32", {}}, {}, {}};
+            for (int lane = 0; lane < points; ++lane) sweep.points.push_back({lane, 1, 64, 1, 1, 0});
+            writeFile(m_shop.path("moody.answer").toStdString(),
+                      streamHeader() + encodeFrame(sweep) + encodeFrame(RunEnd{outcome, {}, 1}));
+        };
+        answerWith(4, Outcome::Finished);
+        setMood("read -r request; exec cat \"$0.answer\"");
+        ask(user, "sweep");
+
+        answerWith(1, Outcome::Stopped);
+        setMood("touch \"$0.sweeps\"; cat > /dev/null; exec cat \"$0.answer\"");
+        user.click("sweep");
+        waitUntil([&] { return QFile::exists(m_shop.path("moody.sweeps")); }, "the sweep's worker");
+        setMood("");
+        user.waitForText("estimateDetail", "once the sweep has ended");
+        user.press("stop");
+        user.waitForText("estimate", "^Estimate: about");
+        QCOMPARE(user.window().selection().run()->results.sweep.value().points.size(), 4U);
+        QCOMPARE(user.window().selection().errands().status(Errand::Sweep).state, ErrandStatus::State::Ready);
     }
 
     void aNewRunTakesThePlaceOfAnErrand() {

@@ -2,6 +2,7 @@
 #include <QAction>
 #include <QApplication>
 #include <QClipboard>
+#include <QComboBox>
 #include <QJsonArray>
 #include <QLabel>
 #include <QMenu>
@@ -256,6 +257,15 @@ private slots:
         const auto maps = plottedMaps(user.figure("tensorMaps"));
         QVERIFY(largest(maps[0]) > 1000);
         QCOMPARE(largest(maps[1]), 448);
+        const RunResults& loud = user.window().selection().run()->results;
+        const HeadTensor* kept = loud.tensor(Fp8, 1, place.head, Values, place.window, place.position);
+        QVERIFY(kept != nullptr);
+        QVERIFY(std::abs(kept->originals[(place.position - kept->firstPosition) * tinyHeadDim + place.channel]) > 1000);
+
+        user.choose("side", "K");
+        auto& list = dynamic_cast<QComboBox&>(user.figure("keptHeads"));
+        user.choose("keptHeads", list.itemText(list.findText(": V of", Qt::MatchContains)));
+        QCOMPARE(user.window().selection().place().side, Values);
     }
 
     void tensorShowsEachStoredValue() {
@@ -328,11 +338,44 @@ private slots:
                        .charFormat()
                        .fontWeight() == QFont::Bold;
         };
-        QCOMPARE(textOf(user, "generations").count("diverges at token 2"), 1);
+        QCOMPARE(textOf(user, "generations").count("diverges at token 3"), 1);
         QVERIFY(marked());
         user.shortcut("Ctrl+B");
-        QCOMPARE(textOf(user, "generations").count("diverges at token 2"), 3);
+        QCOMPARE(textOf(user, "generations").count("diverges at token 3"), 3);
         QVERIFY(!marked());
+    }
+
+    void aReplyThatIsCutShortIsNotTheSame() {
+        Driver user(openingChanged([](RunResults& run) {
+            const LaneReply usual{{1, 2, 3}, {"a", "b", "c"}, -1, "ended", 3, {}};
+            const LaneReply cut{{1, 2}, {"a", "b"}, -1, "stopped", 2, {}};
+            run.tokens.clear();
+            run.add(PromptReplies{"p", 1, "a device", {usual, usual, cut, {}}});
+        }));
+        open(user, "Tokens");
+        const QString text = textOf(user, "generations");
+        QCOMPARE(text.count("the same"), 1);
+        QVERIFY(text.contains("ends early, after token 2") && text.contains("ends before its first token"));
+        user.shortcut("Ctrl+S");
+        QVERIFY(user.fileDialog().findChild<QLabel*>("textNotice")->text().contains("holds your prompts"));
+        QVERIFY(user.fileDialog().findChild<QWidget*>("leaveTextOut")->isEnabled());
+    }
+
+    void aFormatKeepsItsColourInTheNextRun() {
+        Selection selection;
+        const Run first = std::make_shared<RunSnapshot>(m_records);
+        selection.setRun(first);
+        const Scene scene = sceneOf(selection);
+        const QList<QColor> before{scene.laneColour(Fp8), scene.laneColour(Q8), scene.laneColour(Q4)};
+        RunResults next = m_records;
+        next.start->lanes[1].name = "q4_0";
+        next.start->lanes[3].name = "q5_0";
+        selection.setRun(std::make_shared<RunSnapshot>(next));
+        const Scene later = sceneOf(selection);
+        QCOMPARE(later.laneColour(1), before[2]);
+        QCOMPARE(later.laneColour(2), before[1]);
+        QVERIFY(!before.contains(later.laneColour(3)));
+        QCOMPARE(later.laneColour(LaneOfRun{first.get(), Q4}), before[2]);
     }
 
     void timelineKeepsAShortKernelAndZooms() {

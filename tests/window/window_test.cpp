@@ -173,7 +173,7 @@ private slots:
         if (!withText) QTest::keyClick(author.fileDialog().findChild<QWidget*>("leaveTextOut"), Qt::Key_Space);
         author.pickFile(name);
         author.waitForStatus("Wrote");
-        QVERIFY(!author.window().isWindowModified());
+        QCOMPARE(author.window().isWindowModified(), !withText);
         QCOMPARE(openRun((name + ".kvs").toStdString()).tokens.size(), withText ? 2U : 0U);
 
         Driver reader({}, m_shop.path("absent"));

@@ -4,6 +4,7 @@
 #include <QTest>
 #include <set>
 
+#include "engine/jobs/kernel_profile.h"
 #include "engine/records/findings.h"
 #include "engine/records/format_limits.h"
 #include "engine/records/metrics.h"
@@ -230,6 +231,49 @@ private Q_SLOTS:
         QCOMPARE(std::ssize(seen), 4 * tinyLayers * 3);
     }
 
+    void reportsLayersAfterTheTimelineAndInTheFirstWindow() {
+        bool traced = false;
+        int measured = 0;
+        for (const Record& record : answersTo(m_request)) {
+            if (const auto* next = std::get_if<WindowTokens>(&record); next != nullptr && next->window > 0) break;
+            traced |= std::holds_alternative<KernelTimeline>(record);
+            const auto* stats = std::get_if<LayerStats>(&record);
+            if (stats == nullptr || stats->lane != 1 || stats->heads[0].attentionError.noise == 0) continue;
+            QVERIFY(traced);
+            ++measured;
+        }
+        QCOMPARE(measured, tinyLayers);
+    }
+
+    void aCrowdedTimelineKeepsItsDecodingCalls() {
+        Trace step;
+        Trace decoding;
+        for (size_t index = 0; index < KernelTimeline::mostEvents; ++index)
+            step.add({"k", {1, 0, "prefill"}, static_cast<double>(index), 1});
+        decoding.add({"k", {1, 0, "decode"}, 1e6, 1});
+        const KernelTimeline timeline = timelineOf(step, decoding);
+        QCOMPARE(timeline.events.size(), KernelTimeline::mostEvents);
+        QCOMPARE(timeline.events.back().label.phase, "decode");
+        QCOMPARE(timeline.omittedEvents, 1);
+    }
+
+    void aStoppedSweepHasNotFailed() {
+        std::atomic<bool> stop = false;
+        size_t points = 0;
+        Job job(
+            [&](const Record& record) {
+                if (const auto* sweep = std::get_if<DecodeSweep>(&record)) points = sweep->points.size();
+                const auto* progress = std::get_if<Progress>(&record);
+                if (progress == nullptr) return;
+                // Progress is reported only so often.
+                QTest::qSleep(110);
+                stop = stop || progress->fraction >= 0.25;
+            },
+            stop);
+        QCOMPARE(serve(SweepRequest{earlierRun(m_run), {64, 128}, {1}}, job).outcome, Outcome::Stopped);
+        QVERIFY(points > 0 && points < 8);
+    }
+
     void tellsRangesAndWhatFits() {
         const FormatRange cast = formatRange(m_run, 2, 0, 0, Keys).value();
         QCOMPARE(std::pair(cast.flushedBelow, cast.clippedAbove), std::pair(0x1p-10, 448.0));
@@ -278,7 +322,7 @@ private Q_SLOTS:
         // clang-format on
         QVERIFY(refusalOf([&] { answersTo(tensorRequest(m_run, 0, tinyKvHeads, 0, 0)); }).contains("head"));
         QVERIFY(refusalOf([&] { answersTo(tensorRequest(m_run, 0, 0, 0, ctx)); }).contains("position"));
-        QVERIFY(refusalOf([&] { tensorRequest(m_run, 0, 0, 2, 0); }).contains("did not reach"));
+        QVERIFY(refusalOf([&] { tensorRequest(m_run, 0, 0, 2, 0); }).contains("did not reach window 2"));
     }
 
     void estimatesWithoutWeights() {

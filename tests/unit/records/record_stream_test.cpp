@@ -206,6 +206,22 @@ private Q_SLOTS:
         QCOMPARE(lane.kl, (std::vector{0.25F, 0.5F, 1.5F}));
     }
 
+    void savesNoPathWithoutTheText() {
+        qputenv("HOME", "/home/secret one");
+        RunStart start = sample::start({"bf16", "/home/secret one/a secret/plan.json", "secret/plan.json"});
+        start.origin = {"~/secret model", {"bf16", "~/a secret/plan.json", "~/secret/plan.json"}, "cpu", "f32", 1};
+        start.notes = {"Larger: /home/secret one/a secret/plan.json, secret/plan.json.",
+                       "/home/secret one/secret model/w.safetensors is odd, as is /mnt/secret/x.safetensors."};
+        const DecodeSweep sweep{{}, {}, {"/home/secret one/secret/plan.json failed its check."}};
+        saveRun(m_path, sample::resultsOf({start, sweep, RunEnd{Outcome::Failed, "secret", 1}}), TextInRun::LeftOut);
+        for (const Record& record : recordsIn(fileBytes())) QVERIFY(!encodeRecord(record).contains("secret"));
+        const RunResults opened = openRun(m_path);
+        QCOMPARE(opened.start->lanes.at(1).name, "plan.json");
+        QCOMPARE(opened.start->notes.at(0), "Larger: plan.json, (2) plan.json.");
+        QCOMPARE(opened.sweep.value().notes.at(0), "(2) plan.json failed its check.");
+        QCOMPARE(opened.end.value().outcome, Outcome::Failed);
+    }
+
     void anEarlierFileStaysUntilARunWithScoresEnds() {
         const std::filesystem::path folder = m_path.parent_path() / "folder";
         std::filesystem::create_directory(folder);
