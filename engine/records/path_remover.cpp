@@ -60,6 +60,7 @@ void PathRemover::shorten(std::string& note) const {
 }
 
 RunStart PathRemover::operator()(RunStart start) const {
+    if (isAbsolutePath(start.model)) start.model.erase(0, start.model.rfind('/') + 1);
     if (isAbsolutePath(start.origin.model)) start.origin.model.clear();
     start.origin.lanes.clear();
     for (auto&& [lane, name] : std::views::zip(start.lanes, m_laneNames)) lane.name = name;

@@ -125,7 +125,7 @@ private:
         const auto text = std::ranges::find(m_results.tokens, window, &WindowTokens::window);
         if (text == m_results.tokens.end() || position >= std::ssize(text->tokens)) return {};
         const auto before = std::span(text->tokens).first(position + 1).last(std::min(position + 1, quotedTokens));
-        return {lane.name, metrics::klMean.format(kl), std::to_string(window + 1), std::to_string(position),
+        return {lane.name, metrics::klMean.format(kl), std::to_string(window), std::to_string(position),
                 quotation(tokenPieces(m_results, before))};
     }
 

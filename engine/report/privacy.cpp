@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
-#include <filesystem>
 
-#include "engine/format/format.h"
+#include "engine/records/path_remover.h"
 
 namespace kvscope {
 namespace {
@@ -38,21 +37,11 @@ void hidePrivateWords(std::string& text) {
     replaceWords(text, "hf_", shortestToken, anyLength, "[token]");
 }
 
-std::string lastPartOf(const std::string& path) {
-    return std::filesystem::path(path).filename().string();
-}
-
 }  // namespace
 
 RunResults withoutPrivateNames(RunResults results) {
     RunStart& start = results.start.value();
-    const auto isPath = [](const std::string& name) { return name.starts_with('/') || name.starts_with('~'); };
-    if (isPath(start.model)) start.model = lastPartOf(start.model);
-    if (isPath(start.origin.model)) start.origin.model.clear();
-    start.origin.lanes.clear();
-    for (LaneInfo& lane : start.lanes) {
-        if (isPlanFile(lane.name)) lane.name = lastPartOf(lane.name);
-    }
+    start = PathRemover(start)(start);
     std::ranges::for_each(start.notes, hidePrivateWords);
     if (results.end) hidePrivateWords(results.end->message);
     return results;
