@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view valueOption = " -ctv ";
 constexpr std::string_view mixNote =
     "Default CUDA builds were reported to run attention on the CPU, without warning, when the types of K and V differ "
-    "(llama.cpp issue 27109).";
+    "(2026-08, llama.cpp issue 27109).";
 
 const Preset* enginePresetOf(std::string_view name) {
     try {
@@ -34,6 +34,7 @@ Deployment deploymentOfPresets(const Preset& keys, const Preset& values, std::st
         if (!std::ranges::contains(deployment.notes, note)) deployment.notes.push_back(std::move(note));
     };
     for (const Preset* preset : {&keys, &values}) {
+        if (!preset->caution.empty()) add(preset->caution);
         if (!preset->version.empty()) add(std::format("Follows {}.", preset->version));
         if (!preset->backend.empty()) add(std::format("Back end: {}.", preset->backend));
         if (!preset->differs.empty()) add(preset->differs);

@@ -18,8 +18,8 @@ std::vector<Preset> readPresets() {
         for (const auto& row : engine.at("presets")) {
             const auto field = [&](const char* key) { return row.value(key, engine.value(key, "")); };
             rows.push_back({field("name"), field("engine"), field("axes"), field("about"), field("flag"),
-                            field("version"), field("backend"), field("verified"), field("differs"), field("since"),
-                            field("until")});
+                            field("version"), field("backend"), field("verified"), field("differs"), field("caution"),
+                            field("since"), field("until")});
         }
     }
     return rows;

@@ -20,6 +20,7 @@ struct Preset {
     std::string backend;   // the engine's kernels that it follows
     std::string verified;  // against what
     std::string differs;   // where the engine's own results can
+    std::string caution;   // what its users were reported to run into, with date and source
     std::string since;     // the first month that a pin may name; empty if none is known
     std::string until;     // of an older behaviour: the month in which it ended
 };

@@ -129,6 +129,12 @@ def test_the_verdict_is_the_engines_smallest_format_that_passes(export):
     assert export("json", "--engine=vllm")["recommendation"]["kind"] == "nothing_to_judge"
 
 
+def test_a_type_that_default_builds_run_on_the_cpu_comes_with_a_caution(cli, home, tmp_path):
+    options = ["--format=llama.cpp:q5_1", "--engine=llama.cpp", "--max-kl=10", f"--json={tmp_path / 'out.json'}"]
+    cli("compare", "--model", home / MODEL_NAME, "--text", home / TEXT_NAME, *SHAPE, *options)
+    assert "FA_ALL_QUANTS" in json.loads((tmp_path / "out.json").read_text())["recommendation"]["engine_notes"][0]
+
+
 def test_a_limit_inside_the_interval_asks_for_more_text(export):
     limit = quality_of(export("json"), "llama.cpp:q8_0")["kl_mean"]
     verdict = export("json", "--engine=llama.cpp", f"--max-kl={limit}", status=3)["recommendation"]
