@@ -64,7 +64,7 @@ private Q_SLOTS:
         run.end->message = "/root/c is not /rooted";
         for (const ExportKind kind : {ExportKind::Html, ExportKind::Json, ExportKind::Markdown}) {
             const QString text = QString::fromStdString(exportRun(run, kind, {})).remove('\\');
-            QVERIFY(text.contains("Cannot read ~/a or ~/b with [token] in hf_cache."));
+            QVERIFY(text.contains("Cannot read a or b with [token] in hf_cache."));
             QVERIFY(text.contains("~/c is not /rooted"));
             QVERIFY(!text.contains(QRegularExpression(R"(\b(nan|inf)\b)")));
         }
