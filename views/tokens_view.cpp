@@ -4,6 +4,7 @@
 #include <QTextBrowser>
 
 #include "engine/records/token_text.h"
+#include "engine/records/worker_request.h"
 #include "views/errand_button.h"
 #include "views/kl_figures.h"
 #include "views/plain_label.h"
@@ -14,8 +15,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int usualReplyTokens = 48;
-constexpr int mostReplyTokens = 512;
+constexpr int mostTokensInField = 512;
 
 // The first token that differs is marked, and what is the baseline's too is faint.
 QString replyHtml(const LaneReply& reply, std::optional<int> divergence, bool isBaseline, const QPalette& palette) {
@@ -133,8 +133,8 @@ private:
         auto* length = new QSpinBox;
         length->setObjectName("replyTokens");
         length->setAccessibleName("Tokens to generate");
-        length->setRange(1, mostReplyTokens);
-        length->setValue(usualReplyTokens);
+        length->setRange(1, mostTokensInField);
+        length->setValue(defaultReplyTokens);
         length->setSuffix(" tokens");
         Errands& errands = selection().errands();
         auto* generate = new ErrandButton(

@@ -141,10 +141,6 @@ QString View::source(const RunSnapshot& run) const {
     return qualitySource(run);
 }
 
-int View::missingHeight() const {
-    return std::max(0, m_body->minimumSize().height() - m_scroll->viewport()->height());
-}
-
 void View::showEvent(QShowEvent* /*event*/) {
     redraw();
 }

@@ -26,8 +26,6 @@ public:
 
     // Brings the view up to date now.
     void redraw();
-    // How much higher the view would have to be to show all without scrolling.
-    int missingHeight() const;
 
 protected:
     // `stretch` is its share of the height. In a narrow view, a row's parts go beneath each other.

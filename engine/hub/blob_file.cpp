@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "engine/catalog/hub_cache.h"
+#include "engine/support/hex_text.h"
 
 namespace kvscope {
 namespace {
@@ -85,9 +86,7 @@ bool matchesEtag(const fs::path& path, const std::string& etag, const std::funct
     }
     std::vector<unsigned char> digest(etag.size() / 2);
     requireHashed(EVP_DigestFinal(hash.get(), digest.data(), nullptr));
-    std::string hex;
-    for (const auto byte : digest) hex += std::format("{:02x}", byte);
-    return hex == etag;
+    return hexText(digest) == etag;
 }
 
 }  // namespace kvscope

@@ -1,9 +1,8 @@
 #include "engine/jobs/roundtrip.h"
 
-#include <algorithm>
-
 #include "engine/cache/kv_cache.h"
 #include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/weight_files.h"
 #include "engine/jobs/device.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
@@ -45,16 +44,11 @@ bool roundtrip(const RoundtripRequest& request) {
                    {"the tensors", static_cast<double>(2 * sizeof(float) * sideCount * size)}},
                   "Give fewer tokens.");
 
-    std::vector<float> values(sideCount * size);
-    for (const Side side : {Keys, Values}) {
-        for (size_t index = 0; index < size; ++index) {
-            values[side * size + index] = loadScalar(inputs[side].type, inputs[side].data, index);
-        }
-    }
     const DeviceRows room(backend, Scalar::F32, static_cast<size_t>(sideCount) * tokens, width);
     const Rows keys = room.view(tokens, width);
     const LayerStep step{{keys, keys.slice(tokens, tokens)}, {}, {}, {}};
-    backend.upload(keys.data, values.data(), values.size() * sizeof(float));
+    for (const Side side : {Keys, Values})
+        backend.upload(step.sides[side].data, valuesOf(inputs[side]).data(), size * sizeof(float));
     Workspace workspace(backend);
     KvCache cache(backend, plan, workspace, {});
     const Sequence sequence = cache.open();
@@ -63,7 +57,7 @@ bool roundtrip(const RoundtripRequest& request) {
     cache.runLayer(0, step, unobserved);
     cache.endStep();
     for (const Side side : {Keys, Values}) cache.readBack(0, sequence, side, 0, step.sides[side]);
-    std::vector<float> restored(values.size());
+    std::vector<float> restored(sideCount * size);
     backend.download(restored.data(), keys.data, restored.size() * sizeof(float));
 
     std::map<std::string, StoredTensor> outputs;
@@ -71,7 +65,12 @@ bool roundtrip(const RoundtripRequest& request) {
         outputs[tensorNames[side]] = {"F32", shape, std::as_bytes(std::span(restored).subspan(side * size, size))};
     }
     writeSafetensors(request.outPath, outputs);
-    return !std::ranges::equal(std::as_bytes(std::span(restored)), std::as_bytes(std::span(values)));
+    for (size_t index = 0; index < restored.size(); ++index) {
+        const HostTensor& input = inputs[index / size];
+        if (bitCast<uint32_t>(restored[index]) != bitCast<uint32_t>(loadScalar(input.type, input.data, index % size)))
+            return true;
+    }
+    return false;
 }
 
 }  // namespace kvscope

@@ -51,13 +51,12 @@ WindowRunner::WindowRunner(Backend& backend, const Model& model, const PassPlan&
       m_scores(backend, plan.lanes.size() * plan.logitPositions),
       m_decodeRows(backend, plan.compute, 2, plan.queryWidth),
       m_ctx(plan.longestSequence()),
-      m_chunk(chunk),
-      m_windows(corpus.windows()) {}
+      m_chunk(chunk) {}
 
 void WindowRunner::run(int window) {
     const std::vector<int32_t> tokens = m_corpus.window(window);
     m_window = window;
-    const std::string activity = std::format("Window {} of {}", window + 1, m_windows);
+    const std::string activity = std::format("Window {} of {}", window + 1, m_corpus.windows());
     window == 0 ? m_job.beginActivity(activity) : m_job.rename(activity);
     m_namer.name(tokens);
     m_job.send(WindowTokens{window, tokens});
@@ -80,7 +79,7 @@ void WindowRunner::run(int window) {
     }
     reportKernels();
 
-    if (window == 0 || window == m_windows - 1) {
+    if (window == 0 || window == m_corpus.windows() - 1) {
         m_profile.markStatistics();
         m_inspector.sendWorstHeads(m_sequence, m_job);
         m_profile.collect();
@@ -92,7 +91,8 @@ void WindowRunner::run(int window) {
         m_profile.collect();
     }
     // Layer statistics are large and settle quickly, so they go out at growing intervals.
-    if (window == m_nextReportedWindow) m_nextReportedWindow = std::min(window + 1 + window / 2, m_windows - 1);
+    if (window == m_nextReportedWindow)
+        m_nextReportedWindow = std::min(window + 1 + window / 2, m_corpus.windows() - 1);
 }
 
 int WindowRunner::nextStepTokens() const {
@@ -200,7 +200,7 @@ void WindowRunner::reportLayers() {
 
 void WindowRunner::advance(double shareOfStep) {
     const double tokensDone = m_step.begin + shareOfStep * m_step.size();
-    m_job.advance((m_window + tokensDone / m_ctx) / m_windows);
+    m_job.advance((m_window + tokensDone / m_ctx) / m_corpus.windows());
 }
 
 }  // namespace kvscope

@@ -47,7 +47,6 @@ private:
     DeviceRows m_decodeRows;  // the query that decoding is timed with, and its output
     int m_ctx;
     int m_chunk;
-    int m_windows;
     int m_window = 0;
     Sequence m_sequence = 0;
     Range m_step;

@@ -3,7 +3,8 @@
 #include <openssl/sha.h>
 
 #include <bit>
-#include <format>
+
+#include "engine/support/hex_text.h"
 
 namespace kvscope {
 
@@ -14,9 +15,7 @@ std::optional<std::string> tokensHash(const RunResults& results) {
     std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
     const auto* bytes = reinterpret_cast<const unsigned char*>(ids.data());
     if (ids.empty() || SHA256(bytes, std::span(ids).size_bytes(), digest.data()) == nullptr) return std::nullopt;
-    std::string text;
-    for (const unsigned char byte : digest) text += std::format("{:02x}", byte);
-    return text;
+    return hexText(digest);
 }
 
 }  // namespace kvscope

@@ -12,20 +12,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
 
-// Of the first or the second f16 in each lane.
-HWY_INLINE Floats widenHalves(Words pairs, int place) {
-#if HWY_TARGET == HWY_AVX2
-    // Truncating takes two shuffles there, and these two serve both places.
-    const __m128i apart = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    const __m256i sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(pairs.raw, _mm256_set_m128i(apart, apart)),
-                                                    _MM_SHUFFLE(3, 1, 2, 0));
-    return {_mm256_cvtph_ps(place == 0 ? _mm256_castsi256_si128(sorted) : _mm256_extracti128_si256(sorted, 1))};
-#else
+// Of the low 16 bits of each lane.
+HWY_INLINE Floats widenHalves(Words halves) {
     constexpr hn::Rebind<uint16_t, decltype(words)> shorts;
     uint16_t packed[lanes];
-    hn::StoreU(hn::TruncateTo(shorts, hn::ShiftRightSame(pairs, 16 * place)), shorts, packed);
+    hn::StoreU(hn::TruncateTo(shorts, halves), shorts, packed);
     return loadAs<Scalar::F16>(reinterpret_cast<const std::byte*>(packed), 0);
-#endif
 }
 
 template <int Entries>
@@ -56,16 +48,16 @@ HWY_INLINE Floats levelsAt(const Quantizer& quantizer, Words packed, int place, 
     } else if constexpr (E == Element::Bf16) {
         return hn::BitCast(floats, place == 0 ? hn::ShiftLeft<16>(packed) : only(packed, 0xffff0000));
     } else if constexpr (E == Element::F16) {
-        return widenHalves(packed, place);
+        return widenHalves(movedBy(packed, -bits * place));
     } else if constexpr (E == Element::E5m2) {
-        return widenHalves(only(movedBy(packed, place % 2 == 0 ? 8 : 0), 0xff00ff00), place / 2);
+        return widenHalves(movedBy(only(movedBy(packed, place % 2 == 0 ? 8 : 0), 0xff00ff00), -16 * (place / 2)));
     } else if constexpr (E == Element::E4m3) {
         // Two codes at a time. Adding a code's sign bit to it moves that bit up by one.
         const Words low = only(movedBy(packed, place % 2 == 0 ? 7 : -1), 0x7f807f80);
         const Words halves = low + only(low, 0x40004000);
         // Only NaN, with all seven bits set, carries into the exponent's top bit.
         const Words withNans = halves | only(halves + hn::Set(words, 0x00800080), 0x40004000);
-        return widenHalves(withNans, place / 2);
+        return widenHalves(movedBy(withNans, -16 * (place / 2)));
     } else {
         Words codes = only(movedBy(packed, -32 / codesPerWordOf(E) * place), (1U << bits) - 1);
         if constexpr (hasTopBits(E)) codes |= only(movedBy(topBits, bits - place), 1U << bits);
