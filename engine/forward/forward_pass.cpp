@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/forward/shared_prompt.h"
+
 namespace kvscope {
 namespace {
 
@@ -27,10 +29,10 @@ ForwardPass::ForwardPass(Backend& backend, const Model& model, PassPlan plan)
     for (int lane = 0; lane < m_plan.laneCount(); ++lane) {
         const CachePlan& own = m_plan.lanes[lane];
         m_caches.emplace_back(backend, own, m_workspace, model.cacheScales().subspan(firstCachedLayer(lane)));
-        m_sharedLayers.push_back(lane == 0 ? -1 : sharedLayers(own.shape, m_plan.lanes.front().shape));
+        m_alwaysShared.push_back(lane == 0 ? -1 : sharedLayers(own.shape, m_plan.lanes.front().shape));
         m_partingOrder.push_back(lane);
     }
-    std::ranges::stable_sort(m_partingOrder, {}, [&](int lane) { return m_sharedLayers[lane]; });
+    m_sharedLayers = m_alwaysShared;
     m_laneRows.resize(m_caches.size());
     for (const Rope& rope : m_shape.ropes) {
         m_angles.emplace_back(backend, 2 * rope.inverseFrequencies.size() * stepRows(m_plan));
@@ -46,7 +48,24 @@ Sequence ForwardPass::restart() {
     return sequence;
 }
 
+int ForwardPass::layersSharedIn(std::span<const Feed> feeds, int lane) const {
+    const auto readsAlike = [&](const Feed& feed) { return readAlikeThrough(feed, m_caches[lane], m_caches.front()); };
+    return lane > 0 && std::ranges::all_of(feeds, readsAlike) ? static_cast<int>(m_shape.layers.size())
+                                                              : m_alwaysShared[lane];
+}
+
+int ForwardPass::stepTokensOf(Feed rest) const {
+    const int most = std::min(rest.tokens, m_plan.stepTokens);
+    rest.tokens = std::min(most, rest.promptEnd - m_caches.front().length(rest.sequence));
+    for (int lane = 0; lane < m_plan.laneCount() && rest.tokens > 0; ++lane) {
+        if (layersSharedIn({&rest, 1}, lane) > m_alwaysShared[lane]) return rest.tokens;
+    }
+    return most;
+}
+
 void ForwardPass::step(const LaneStep& all, int firstOutput, StepObserver& observer) {
+    for (int lane = 0; lane < m_plan.laneCount(); ++lane) m_sharedLayers[lane] = layersSharedIn(all.feeds, lane);
+    std::ranges::sort(m_partingOrder, {}, [&](int lane) { return std::pair(m_sharedLayers[lane], lane); });
     runLayers(std::vector(m_caches.size(), &all), true, firstOutput, observer);
 }
 

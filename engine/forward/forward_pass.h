@@ -25,7 +25,8 @@ public:
 // Rows are [lane][feed][token].
 //
 // In step(), a lane has no rows of its own below the first layer in which its cache differs from the first lane's. It
-// needs no cache there either: a plan may give it only the last layers (CacheShape::from).
+// needs no cache there either: a plan may give it only the last layers (CacheShape::from). Nor has it rows of its own
+// in a prompt that both read unquantized.
 class ForwardPass {
 public:
     ForwardPass(Backend& backend, const Model& model, PassPlan plan);
@@ -37,7 +38,9 @@ public:
     // Resets every cache and opens a sequence in each. Caches that have had the same calls give it the same number.
     Sequence restart();
 
-    // Feeds all lanes alike. Only the tokens from `firstOutput` on will have logits.
+    // How many of these tokens the next step() should take: all that fit, but a prompt that lanes share by itself.
+    int stepTokensOf(Feed rest) const;
+    // Feeds all lanes alike, each sequence with one prompt. Only the tokens from `firstOutput` on will have logits.
     void step(const LaneStep& all, int firstOutput, StepObserver& observer);
     // Feeds each lane its own tokens, maybe none. If a pool is full it throws CacheFull, and no lane has changed.
     void stepApart(std::span<const LaneStep> lanes, StepObserver& observer);
@@ -49,6 +52,7 @@ public:
 
 private:
     void runLayers(std::span<const LaneStep* const> lanes, bool lanesAgree, int firstOutput, StepObserver& observer);
+    int layersSharedIn(std::span<const Feed> feeds, int lane) const;
     void prepareAngles(std::vector<int> positions);
     Rows projectHeads(int layer, int rows);
     void attend(int layer, Rows heads, int firstNeeded, StepObserver& observer);
@@ -73,7 +77,8 @@ private:
     DeviceRows m_attended;
     DeviceRows m_gated;
     DeviceRows m_logits;
-    std::vector<int> m_sharedLayers;  // by lane
+    std::vector<int> m_alwaysShared;  // layers, by lane
+    std::vector<int> m_sharedLayers;  // the same in this step
     std::vector<int> m_partingOrder;  // the lanes by those, which keeps the rows in use together
     std::vector<Range> m_laneRows;    // of the last step
 };

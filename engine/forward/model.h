@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/forward/layer_stream.h"
 #include "kernels/device_array.h"
 
 namespace kvscope {
@@ -19,11 +22,12 @@ public:
         std::unique_ptr<Matrix> down;
     };
 
-    // `loaded` hears the share of the layers that is done, and may throw to stop.
-    Model(Backend& backend, Checkpoint checkpoint, const std::function<void(double)>& loaded);
+    // The layers past the resident ones are streamed. `loaded` hears the share that is done, and may throw to stop.
+    Model(Backend& backend, Checkpoint checkpoint, int residentLayers, const std::function<void(double)>& loaded);
 
     const ModelDescription& description() const { return m_checkpoint.description; }
-    const Layer& layer(int index) const { return m_layers[index]; }
+    // Valid until another layer is asked for.
+    const Layer& layer(int index) const;
     const Matrix& embeddings() const { return *m_embeddings; }
     const Matrix& head() const { return m_head ? *m_head : *m_embeddings; }
     std::span<const GivenScales> cacheScales() const { return m_checkpoint.cacheScales; }
@@ -32,14 +36,20 @@ public:
     const float* finalNorm() const { return m_finalNorm.data(); }
 
 private:
+    Layer load(int index) const;
+
+    Backend& m_backend;
     Checkpoint m_checkpoint;
     std::unique_ptr<Matrix> m_embeddings;
     std::unique_ptr<Matrix> m_head;  // null if tied
     DeviceArray<float> m_finalNorm;
-    std::vector<Layer> m_layers;
+    std::vector<Layer> m_layers;  // the resident ones
+    mutable std::optional<Layer> m_streamed;
+    mutable int m_streamedIndex = -1;
+    mutable ReadAhead m_readAhead;
 };
 
-// The bytes of its matrices.
-size_t weightBytesOf(const Checkpoint& checkpoint);
+// Of its matrices.
+WeightSizes weightSizesOf(const Checkpoint& checkpoint);
 
 }  // namespace kvscope

@@ -61,6 +61,12 @@ Device openDevice(const DeviceRequest& request) {
     return device;
 }
 
+double roomBeside(const Backend& backend, std::span<const MemoryNeed> needs) {
+    double room = static_cast<double>(backend.freeBytes()) - libraryNeed().bytes;
+    for (const MemoryNeed& need : needs) room -= need.bytes;
+    return room;
+}
+
 void requireMemory(const Backend& backend, std::vector<MemoryNeed> needs, std::string_view advice) {
     needs.push_back(libraryNeed());
     double total = 0;

@@ -25,6 +25,9 @@ inline MemoryNeed libraryNeed() {
     return {"libraries", 256 << 20};
 }
 
+// The free memory that these needs and the libraries leave.
+double roomBeside(const Backend& backend, std::span<const MemoryNeed> needs);
+
 // Throws InputError, with each need and the advice, unless they all fit together.
 void requireMemory(const Backend& backend, std::vector<MemoryNeed> needs, std::string_view advice);
 

@@ -1,10 +1,12 @@
 #include "engine/jobs/model_setup.h"
 
 #include <algorithm>
+#include <format>
 
 #include "engine/jobs/model_hash.h"
 #include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 
@@ -85,7 +87,11 @@ void ModelSetup::requireRoomFor(const PassPlan& plan, double statisticsBytes, st
 
 std::vector<MemoryNeed> ModelSetup::needsOf(const PassPlan& plan, double statisticsBytes) const {
     std::vector<MemoryNeed> needs = workingNeedsOf(plan, statisticsBytes);
-    if (backend().info().copiesWeights) needs.push_back({"the weights", leastWeightBytes()});
+    if (backend().info().copiesWeights) {
+        const auto whole =
+            static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16));
+        needs.push_back({"the weights", std::max(leastWeightBytes(), std::min(whole, roomBeside(backend(), needs)))});
+    }
     needs.push_back(libraryNeed());
     return needs;
 }
@@ -96,9 +102,22 @@ std::vector<MemoryNeed> ModelSetup::workingNeedsOf(const PassPlan& plan, double 
             {"statistics", statisticsBytes}};
 }
 
-// Only the files tell their type for sure, so until they are here the narrowest counts.
+// Until the files are here, only the size of the embeddings is sure: layers may be packed, and may be streamed.
 double ModelSetup::leastWeightBytes() const {
-    return static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16));
+    return static_cast<double>(m_description.hiddenSize) * m_description.vocabularySize;
+}
+
+int ModelSetup::chooseResidentLayers(const WeightSizes& sizes) {
+    requireRoomWithWeights(static_cast<double>(sizes.least()));
+    const int resident = sizes.residentLayersIn(roomBeside(backend(), m_needs));
+    const auto layers = static_cast<int>(sizes.layers.size());
+    if (resident < layers) {
+        note(std::format(
+            "The weights ({}) do not fit in {}'s free memory, so {} of {} layers are read again for each step.",
+            formatBytes(static_cast<double>(sizes.heldWith(layers))), backend().info().name, layers - resident,
+            layers));
+    }
+    return resident;
 }
 
 void ModelSetup::requireRoomWithWeights(double weightBytes) const {
@@ -113,9 +132,9 @@ Model ModelSetup::loadModel() {
     Checkpoint checkpoint = openCheckpoint(folder, m_description);
     m_modelHash = modelHashOf(folder / "config.json", checkpoint.files);
     note(checkpoint.warning);
-    requireRoomWithWeights(static_cast<double>(weightBytesOf(checkpoint)));
+    const int residentLayers = chooseResidentLayers(weightSizesOf(checkpoint));
     m_job.beginActivity("Loading the model");
-    return {backend(), std::move(checkpoint), [&](double fraction) { m_job.advance(fraction); }};
+    return {backend(), std::move(checkpoint), residentLayers, [&](double fraction) { m_job.advance(fraction); }};
 }
 
 void ModelSetup::requireKnown(std::span<const int32_t> tokens, std::string_view source) const {

@@ -59,6 +59,7 @@ private:
     std::vector<MemoryNeed> workingNeedsOf(const PassPlan& plan, double statisticsBytes) const;
     double leastWeightBytes() const;
     void requireRoomWithWeights(double weightBytes) const;
+    int chooseResidentLayers(const WeightSizes& sizes);
 
     Job& m_job;
     std::vector<Format> m_formats;

@@ -102,7 +102,7 @@ void WindowRunner::run(int window) {
 
 int WindowRunner::nextStepTokens() const {
     const int done = m_step.end;
-    const int most = std::min(m_pass.plan().stepTokens, m_ctx - done);
+    const int most = m_pass.stepTokensOf(windowFeed(m_sequence, m_ctx - done, m_ctx));
     if (m_chunk == 0) return most;
     return std::min(most, done < firstScored(m_ctx) ? firstScored(m_ctx) - done : m_chunk);
 }

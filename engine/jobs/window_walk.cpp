@@ -37,7 +37,7 @@ Sequence walkWindow(ForwardPass& pass, std::span<const int32_t> tokens, const Wi
     const int firstWanted = watch.seeLogits ? firstScored(ctx) : ctx;
     const Sequence sequence = pass.restart();
     for (Range step; step.end < ctx;) {
-        step = {step.end, std::min(ctx, step.end + plan.stepTokens)};
+        step = {step.end, step.end + pass.stepTokensOf(windowFeed(sequence, ctx - step.end, ctx))};
         const auto advance = [&](double share) {
             job.advance(progress.begin + progress.length * (step.begin + share * step.size()) / ctx);
         };
@@ -64,7 +64,7 @@ WindowSpan firstWindows(WindowSpan windows, int tokens) {
 void inGroupsThatFit(const Backend& backend, std::span<const Format> formats,
                      const std::function<double(std::span<const Format>)>& bytesOf,
                      const std::function<void(std::span<const Format>, ProgressSpan)>& run) {
-    const double room = static_cast<double>(backend.freeBytes()) - libraryNeed().bytes;
+    const double room = roomBeside(backend, {});
     for (size_t first = 0; first < formats.size();) {
         size_t count = formats.size() - first;
         while (count > 1 && bytesOf(formats.subspan(first, count)) > room) count = (count + 1) / 2;

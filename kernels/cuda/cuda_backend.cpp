@@ -67,7 +67,8 @@ public:
 
     std::unique_ptr<Matrix> loadMatrix(std::span<const HostTensor> hostParts,
                                        std::span<const float> hostBias) override {
-        return std::make_unique<DeviceMatrix>(*this, hostParts, hostBias);
+        m_graphs.giveUp();
+        return std::make_unique<DeviceMatrix>(m_uploader, hostParts, hostBias);
     }
 
     void embed(const Matrix& table, const int32_t* tokens, Rows out) override {
@@ -147,6 +148,7 @@ public:
 private:
     Gpu m_gpu;
     DeviceInfo m_info;
+    WeightUploader m_uploader;
     Multiplier m_multiplier;
     Scratch m_scratch;
     KernelTimer m_timer;

@@ -22,6 +22,16 @@ Buffer allocateUncleared(size_t bytes) {
     return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFree(owned); }};
 }
 
+Buffer allocatePinned(size_t bytes) {
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    check(cudaThreadExchangeStreamCaptureMode(&mode));
+    void* data = nullptr;
+    const cudaError_t status = cudaMallocHost(&data, bytes);
+    check(cudaThreadExchangeStreamCaptureMode(&mode));
+    check(status);
+    return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFreeHost(owned); }};
+}
+
 std::byte* Scratch::atLeast(size_t bytes) {
     if (bytes > m_bytes) {
         m_buffer.reset();

@@ -10,6 +10,13 @@ namespace kvscope::cuda {
 void check(cudaError_t status);
 
 Buffer allocateUncleared(size_t bytes);
+// Host memory that the device reads by itself. Allowed while a graph is being recorded.
+Buffer allocatePinned(size_t bytes);
+
+struct DestroyStream {
+    void operator()(cudaStream_t stream) const noexcept { cudaStreamDestroy(stream); }
+};
+using Stream = std::unique_ptr<CUstream_st, DestroyStream>;
 
 // Room that lasts until it is asked for again.
 class Scratch {
@@ -34,12 +41,8 @@ public:
     uint32_t* counters() const { return reinterpret_cast<uint32_t*>(m_counters.get()); }
 
 private:
-    struct DestroyStream {
-        void operator()(cudaStream_t stream) const noexcept { cudaStreamDestroy(stream); }
-    };
-
     cudaDeviceProp m_properties{};
-    std::unique_ptr<CUstream_st, DestroyStream> m_stream;
+    Stream m_stream;
     Buffer m_counters;
 };
 

@@ -10,17 +10,6 @@ namespace {
 constexpr size_t pinnedBlockBytes = size_t{1} << 20;
 constexpr size_t pinnedAlignment = 64;
 
-// Capture forbids this call unless the thread says that it knows better.
-Buffer allocatePinned(size_t bytes) {
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    void* data = nullptr;
-    const cudaError_t status = cudaMallocHost(&data, bytes);
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    check(status);
-    return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFreeHost(owned); }};
-}
-
 }  // namespace
 
 struct GraphRecorder::Graph {

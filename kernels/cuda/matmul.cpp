@@ -1,6 +1,7 @@
 #include "kernels/cuda/matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <stdexcept>
 #include <utility>
@@ -37,23 +38,21 @@ uint32_t alignmentOf(const Rows& rows) {
 
 }  // namespace
 
-DeviceMatrix::DeviceMatrix(Backend& backend, std::span<const HostTensor> hostParts, std::span<const float> hostBias) {
+DeviceMatrix::DeviceMatrix(WeightUploader& uploader, std::span<const HostTensor> hostParts,
+                           std::span<const float> hostBias) {
     for (auto part = hostParts.begin(); part != hostParts.end();) {
         const auto end = std::find_if(part, hostParts.end(), [&](const auto& next) { return next.type != part->type; });
         Rows segment{.type = part->type, .width = part->columns, .stride = part->columns};
-        size_t bytes = 0;
-        for (auto each = part; each != end; ++each) bytes += each->bytes();
-        segment.data = m_buffers.emplace_back(allocateUncleared(bytes)).get();
+        std::vector<std::span<const std::byte>> runs;
         for (; part != end; ++part) {
-            backend.upload(segment.row(segment.count), part->data, part->bytes());
+            runs.emplace_back(part->data, part->bytes());
             segment.count += part->rows;
         }
+        segment.data = m_buffers.emplace_back(uploader.place(runs)).get();
         m_segments.push_back(segment);
         m_outputs += segment.count;
     }
-    if (hostBias.empty()) return;
-    m_bias = allocateUncleared(hostBias.size_bytes());
-    backend.upload(m_bias.get(), hostBias.data(), hostBias.size_bytes());
+    if (!hostBias.empty()) m_bias = uploader.place(std::array{std::as_bytes(hostBias)});
 }
 
 Multiplier::Multiplier(const Gpu& gpu) : m_gpu(gpu) {

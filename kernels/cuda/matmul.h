@@ -2,14 +2,14 @@
 
 #include <cublasLt.h>
 
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/weight_uploader.h"
 
 namespace kvscope::cuda {
 
 // Weights stay in the checkpoint's type, so that passes in bf16 and in f32 can share them.
 class DeviceMatrix final : public Matrix {
 public:
-    DeviceMatrix(Backend& backend, std::span<const HostTensor> hostParts, std::span<const float> hostBias);
+    DeviceMatrix(WeightUploader& uploader, std::span<const HostTensor> hostParts, std::span<const float> hostBias);
 
     // Runs of parts of one type.
     const std::vector<Rows>& segments() const { return m_segments; }
