@@ -6,6 +6,7 @@
 #include <QMimeData>
 #include <QUrl>
 
+#include "engine/catalog/cached_models.h"
 #include "engine/records/input_requests.h"
 
 namespace kvscope {
@@ -28,8 +29,9 @@ DroppedFile classifyDropped(const QFileInfo& file) {
     const QString path = file.absoluteFilePath();
     const QString suffix = file.suffix().toLower();
     if (looksLikeDump(path.toStdString())) return {Dump, path};
-    if (file.isDir()) return {holdsAModel(path) ? ModelFolder : Text, path};
-    if (suffix == "safetensors" || file.fileName() == "config.json") return {ModelFolder, file.absolutePath()};
+    if (file.isDir()) return {holdsAModel(path) ? ModelPath : Text, path};
+    if (suffix == "safetensors" || file.fileName() == "config.json") return {ModelPath, file.absolutePath()};
+    if (isModelFile(path.toStdString())) return {ModelPath, path};
     if (suffix == "kvs") return {SavedRun, path};
     if (suffix == "json" && file.isFile()) return {opensAnObject(path) ? Plan : TokenIds, path};
     return {Text, path};

@@ -8,7 +8,7 @@ class QMimeData;
 namespace kvscope {
 
 struct DroppedFile {
-    enum class Kind : uint8_t { SavedRun, ModelFolder, Text, TokenIds, Plan, Dump };
+    enum class Kind : uint8_t { SavedRun, ModelPath, Text, TokenIds, Plan, Dump };
 
     Kind kind;
     QString path;

@@ -22,9 +22,9 @@ QFileDialog* newDialog(QWidget& parent, const QString& title, const QString& fil
     return dialog;
 }
 
-void askWhichPaths(QWidget& parent, const QString& title, QFileDialog::FileMode mode,
+void askWhichPaths(QWidget& parent, const QString& title, QFileDialog::FileMode mode, const QString& filter,
                    const std::function<void(const QStringList&)>& then) {
-    QFileDialog* dialog = newDialog(parent, title, {});
+    QFileDialog* dialog = newDialog(parent, title, filter);
     dialog->setFileMode(mode);
     QObject::connect(dialog, &QFileDialog::filesSelected, &parent, then, Qt::QueuedConnection);
     dialog->open();
@@ -131,12 +131,12 @@ void askWhereToCalibrate(QWidget& parent, const std::function<void(const QString
     dialog->open();
 }
 
-void addBrowsing(QLineEdit& field, const QString& title, QFileDialog::FileMode mode) {
+void addBrowsing(QLineEdit& field, const QString& title, QFileDialog::FileMode mode, const QString& filter) {
     QAction* browse =
         field.addAction(iconNamed(mode == QFileDialog::Directory ? "open" : "file"), QLineEdit::TrailingPosition);
     browse->setText(title + "…");
-    QObject::connect(browse, &QAction::triggered, &field, [&field, title, mode] {
-        askWhichPaths(field, title, mode,
+    QObject::connect(browse, &QAction::triggered, &field, [&field, title, mode, filter] {
+        askWhichPaths(field, title, mode, filter,
                       [&field](const QStringList& paths) { field.setText(paths.join(pathSeparator)); });
     });
 }

@@ -22,7 +22,7 @@ Session::Exporter reportMaker(const QString& suffix, bool withText);
 // Between several paths in one field.
 constexpr auto pathSeparator = " | ";
 // Gives the field a button that fills it from a dialog.
-void addBrowsing(QLineEdit& field, const QString& title, QFileDialog::FileMode mode);
+void addBrowsing(QLineEdit& field, const QString& title, QFileDialog::FileMode mode, const QString& filter = {});
 
 // As a shell would take it.
 QString typedPath(const QString& text);

@@ -106,11 +106,12 @@ SetupPanel::SetupPanel(const CompareRequest& request, TargetField* target, QWidg
 
 QLayout* SetupPanel::modelColumn(const CompareRequest& request, QWidget* models) {
     QFormLayout& form = *newForm();
-    m_model = addField<QLineEdit>(form, {}, "model", "A checkpoint's folder, or its name on Hugging Face");
+    m_model = addField<QLineEdit>(form, {}, "model", "A checkpoint's folder, a GGUF file, or a name on Hugging Face");
     m_model->setAccessibleName("Model");
     m_model->setText(toQString(request.model));
     m_model->setPlaceholderText(toQString(defaultModel));
     addBrowsing(*m_model, "Choose a model's folder", QFileDialog::Directory);
+    addBrowsing(*m_model, "Choose a GGUF file", QFileDialog::ExistingFile, "GGUF models (*.gguf);;All files (*)");
     QBoxLayout* column = headedColumn("1  Model");
     column->addLayout(&form);
     column->addWidget(models, 1);
@@ -233,8 +234,8 @@ CompareRequest SetupPanel::request() const {
     const std::string model = m_target->target().isEmpty() ? pathIn(*m_model) : m_model->text().trimmed().toStdString();
     if (!model.empty()) request.model = model;
     (m_textKind->currentIndex() == TokenIds ? request.tokensPath : request.textPath) = pathIn(*m_text);
-    request.formats = m_formats->formats();
     request.reference = m_reference->currentText().toStdString();
+    request.formats = m_formats->lanes(request.reference);
     request.ctx = m_ctx->value();
     request.windows = m_windows->value();
     request.chunk = m_chunk->value();

@@ -25,8 +25,9 @@ using Choices = QList<ChoiceList::Choice>;
 Choices recentModelChoices() {
     Choices choices;
     for (const QString& model : recents(Recent::Models)) {
-        const bool isFolder = model.startsWith('/');
-        choices.append({model, isFolder ? QDir(model).dirName() : model, isFolder ? "folder" : "", model});
+        const bool isPath = model.startsWith('/');
+        const QString kind = !isPath ? "" : QFileInfo(model).isDir() ? "folder" : "file";
+        choices.append({model, isPath ? QDir(model).dirName() : model, kind, model});
     }
     return choices;
 }
@@ -35,7 +36,9 @@ Choices cachedModelChoices() {
     Choices choices;
     for (const CachedModel& model : cachedModels()) {
         const QString name = toQString(model.name);
-        choices.append({name, name, toQString(formatBytes(static_cast<double>(model.weightBytes))),
+        // A repository's GGUF files differ only at the ends of their names.
+        choices.append({name, model.isGguf ? name.section('/', -1) : name,
+                        toQString(formatBytes(static_cast<double>(model.weightBytes))),
                         toQString(std::format("{}\n{}, {} layers", model.name, model.family, model.layers))});
     }
     return choices;
@@ -117,7 +120,7 @@ QWidget* StartView::modelsWithAudit() {
 
 QLayout* StartView::runsColumn() {
     QLabel* hint = mutedLabel("dropHint");
-    hint->setText("Drop a model's folder, a text, a dump\nor a saved run on this window");
+    hint->setText("Drop a model's folder or GGUF file,\na text, a dump or a saved run here");
     hint->setAlignment(Qt::AlignCenter);
     hint->setFrameShape(QFrame::StyledPanel);
     hint->setMinimumHeight(5 * fontMetrics().height());

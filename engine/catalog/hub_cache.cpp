@@ -44,7 +44,8 @@ HubCache::HubCache(const fs::path& root, const std::string& model)
 }
 
 bool HubCache::has(const std::string& file) const {
-    return !m_commit.empty() && fs::is_regular_file(snapshot() / file);
+    std::error_code unreadable;  // left to the download, which names the cause
+    return !m_commit.empty() && fs::is_regular_file(snapshot() / file, unreadable);
 }
 
 fs::path HubCache::absenceMarker(const std::string& file) const {
@@ -62,10 +63,11 @@ void HubCache::prepareForBlobs() const {
 
 void HubCache::link(const std::string& commit, const std::string& file, const std::string& etag) {
     const bool isFirst = std::exchange(m_commit, commit).empty();
-    fs::create_directories(snapshot());
+    const fs::path folder = (snapshot() / file).parent_path();
+    fs::create_directories(folder);
     if (!has(file)) {
         fs::remove(snapshot() / file);  // a link whose blob is gone
-        fs::create_symlink(fs::path("../../blobs") / etag, snapshot() / file);
+        fs::create_symlink(blob(etag).lexically_relative(folder), snapshot() / file);
     }
     if (isFirst) writeFile(m_folder / "refs" / "main", commit);
 }

@@ -1,6 +1,8 @@
 #include "engine/chat/chat_format.h"
 
 #include "engine/chat/jinja_renderer.h"
+#include "engine/gguf/gguf_file.h"
+#include "engine/gguf/special_tokens.h"
 #include "engine/support/input_error.h"
 #include "engine/support/json_file.h"
 #include "engine/tokenizer/text_file.h"
@@ -34,17 +36,39 @@ std::map<std::string, std::string> templatesOf(const std::filesystem::path& fold
     return named;
 }
 
+// What tokenizer_config.json would hold.
+nlohmann::json settingsIn(const GgufMetadata& metadata) {
+    const auto checked = [&](std::string_view text) {
+        requireUtf8(text, std::format("The chat template or a special token in {}", metadata.source()));
+        return text;
+    };
+    nlohmann::json settings = nlohmann::json::object();
+    for (const auto& [role, name] :
+         {std::pair{"bos", "bos_token"}, {"eos", "eos_token"}, {"unknown", "unk_token"}, {"padding", "pad_token"}}) {
+        if (const std::optional<int32_t> id = ggufTokenFor(metadata, role))
+            settings[name] = checked(metadata.texts(ggufTokensKey)[*id]);
+    }
+    for (const auto& [name, key] :
+         {std::pair{"default", "tokenizer.chat_template"}, {"tool_use", "tokenizer.chat_template.tool_use"}}) {
+        if (metadata.has(key))
+            settings["chat_template"].push_back({{"name", name}, {"template", checked(metadata.text(key))}});
+    }
+    return settings;
+}
+
 }  // namespace
 
-ChatFormat::ChatFormat(const std::filesystem::path& modelFolder) {
-    const nlohmann::json config = settingsIn(modelFolder / "tokenizer_config.json");
-    for (const nlohmann::json& settings : {settingsIn(modelFolder / "special_tokens_map.json"), config}) {
+ChatFormat::ChatFormat(const std::filesystem::path& model) {
+    const bool isGguf = isGgufFile(model);
+    const nlohmann::json config =
+        isGguf ? settingsIn(GgufFile(model).metadata()) : settingsIn(model / "tokenizer_config.json");
+    for (const nlohmann::json& settings : {settingsIn(model / "special_tokens_map.json"), config}) {
         for (const auto& [name, value] : settings.items()) {
             const nlohmann::json text = value.is_object() ? value.value("content", nlohmann::json()) : value;
             if (name.ends_with("_token") && text.is_string()) m_specialTokens[name] = text.get<std::string>();
         }
     }
-    for (const auto& [name, source] : templatesOf(modelFolder, config)) {
+    for (const auto& [name, source] : templatesOf(model, config)) {
         try {
             if (source.size() > longestTemplateBytes) throw jinja::TemplateError("it is longer than 1 MiB");
             m_templates[name] = jinja::parse(source);
@@ -52,15 +76,14 @@ ChatFormat::ChatFormat(const std::filesystem::path& modelFolder) {
             throw InputError(
                 "Cannot use the chat template in {}: {}. Render the chats with transformers, and give each "
                 "as {{\"text\": ...}}.",
-                modelFolder.string(), error.what());
+                model.string(), error.what());
         }
     }
     if (m_templates.contains("default")) return;
     throw InputError(
-        "The text holds chat messages, but {} has no chat template in chat_template.jinja or tokenizer_config.json. "
-        "Use "
-        "the model's instruct version, or give texts.",
-        modelFolder.string());
+        "The text holds chat messages, but {} has no chat template in {}. Use the model's instruct version, or give "
+        "texts.",
+        model.string(), isGguf ? "its metadata" : "chat_template.jinja or tokenizer_config.json");
 }
 
 std::string ChatFormat::render(jinja::Value messages, jinja::Value tools, std::string_view source) const {

@@ -11,7 +11,8 @@ namespace kvscope {
 // A model's chat template with its special tokens. Throws InputError.
 class ChatFormat {
 public:
-    explicit ChatFormat(const std::filesystem::path& modelFolder);
+    // `model` is a folder or a GGUF file.
+    explicit ChatFormat(const std::filesystem::path& model);
 
     // As transformers' apply_chat_template gives it. `tools` may be null. `source` names the chat in a message.
     std::string render(jinja::Value messages, jinja::Value tools, std::string_view source) const;

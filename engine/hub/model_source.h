@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "engine/catalog/hub_name.h"
+
 namespace kvscope {
 
 enum class ModelPart : uint8_t {
@@ -20,9 +22,9 @@ using DownloadProgress = std::function<void(const std::string& file, int64_t don
 
 class HubRepository;
 
-// A model as the user names it: a folder, or a name on the Hugging Face hub. Parts come one at a time, so that a
-// fault in the config or the text is found before the weights download. Throws InputError for a model that is not
-// there or may not be had, and std::runtime_error for a transfer that fails.
+// A model as the user names it: a folder, a GGUF file, or a name on the Hugging Face hub. Parts come one at a time, so
+// that a fault in the config or the text is found before the weights download; a GGUF file is all of them. Throws
+// InputError for a model that is not there or may not be had, and std::runtime_error for a transfer that fails.
 class ModelSource {
 public:
     ModelSource(std::string name, DownloadProgress progress);
@@ -30,17 +32,21 @@ public:
     ModelSource& operator=(ModelSource&&) noexcept;
     ~ModelSource();
 
-    // Returns the folder that holds the part, the same for all parts.
+    // Returns the folder or the GGUF file that holds the part, the same for all parts.
     std::filesystem::path fetch(ModelPart part);
+    std::filesystem::path tokenizerFile();
+    bool isGguf() const { return !m_gguf.empty() || m_hubName.isGguf(); }
 
 private:
     void requireFile(const std::string& file, std::string_view advice);
-    void fetchConfig();
+    void takeAsHubName(const std::function<void()>& firstFetch);
     void fetchWeights();
 
     std::string m_name;
     std::filesystem::path m_folder;
-    std::unique_ptr<HubRepository> m_hub;  // null for a folder
+    std::filesystem::path m_gguf;  // once it is on this machine
+    HubName m_hubName;
+    std::unique_ptr<HubRepository> m_hub;  // null for a path
 };
 
 }  // namespace kvscope

@@ -34,9 +34,10 @@ const Setting& requirePlainBpe(const Setting& model) {
 
 BpeModel::BpeModel(const Setting& model)
     : m_vocabulary(requirePlainBpe(model)["vocab"]),
-      m_merges(model["merges"], m_vocabulary),
+      m_merges(model, m_vocabulary),
       m_fusesUnknown(model["fuse_unk"].flag(false)),
-      m_prefersWholeWords(model["ignore_merges"].flag(false)) {
+      m_prefersWholeWords(model["ignore_merges"].flag(false)),
+      m_followsLlamaCpp(model["as_llama_cpp"].flag(false)) {
     const bool fallsBackOnBytes = model["byte_fallback"].flag(false);
     for (size_t byte = 0; byte < m_byteTokens.size(); ++byte) {
         m_byteTokens[byte] = fallsBackOnBytes ? m_vocabulary.find(std::format("<0x{:02X}>", byte)) : noToken;
@@ -48,8 +49,9 @@ BpeModel::BpeModel(const Setting& model)
 }
 
 void BpeEncoder::encode(std::string_view word) {
-    if (const int32_t whole = m_model.m_prefersWholeWords ? m_model.m_vocabulary.find(word) : noToken;
-        whole != noToken) {
+    const bool triesWhole = m_model.m_prefersWholeWords ||
+                            (m_model.m_followsLlamaCpp && word.find_first_not_of('\n') == std::string_view::npos);
+    if (const int32_t whole = triesWhole ? m_model.m_vocabulary.find(word) : noToken; whole != noToken) {
         m_tokens.push_back(whole);
         return;
     }
@@ -61,7 +63,11 @@ void BpeEncoder::encode(std::string_view word) {
         if (const int32_t token = m_model.m_vocabulary.find(character); token != noToken) {
             if (std::exchange(unknownWaits, false)) push(m_model.m_unknownToken);
             push(token);
-        } else if (!pushBytes(character) && m_model.m_unknownText) {
+        } else if (pushBytes(character)) {
+            continue;
+        } else if (m_model.m_followsLlamaCpp) {
+            mergeAndFlush();
+        } else if (m_model.m_unknownText) {
             if (m_model.m_unknownToken == noToken) refuseUnknown(character, *m_model.m_unknownText);
             if (std::exchange(unknownWaits, true) && !m_model.m_fusesUnknown) push(m_model.m_unknownToken);
         }

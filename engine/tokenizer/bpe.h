@@ -30,6 +30,8 @@ private:
     int32_t m_unknownToken = noToken;
     bool m_fusesUnknown;
     bool m_prefersWholeWords;
+    // llama.cpp takes a run of line breaks whole if it can, and does not merge across a character that it drops.
+    bool m_followsLlamaCpp;
 };
 
 // Appends the tokens of one word after another to a list, reusing its working memory.

@@ -1,5 +1,6 @@
 #include "engine/tokenizer/merge_table.h"
 
+#include <algorithm>
 #include <bit>
 #include <format>
 #include <nlohmann/json.hpp>
@@ -26,20 +27,10 @@ std::pair<std::string_view, std::string_view> halvesOf(const nlohmann::json& mer
     return {line.substr(0, space), line.substr(space + 1)};
 }
 
-}  // namespace
-
-MergeTable::MergeTable(const Setting& merges, const Vocabulary& vocabulary)
-    : m_slotBits(static_cast<int>(std::bit_width(merges.json().size() * 3 / 2 + 1))),
-      m_slots(size_t{1} << m_slotBits),
-      m_ends(vocabulary.idLimit()),
-      m_seams(size_t{1} << seamBits) {
+std::vector<MergeTable::Merge> listedMerges(const Setting& merges, const Vocabulary& vocabulary) {
     if (!merges.json().is_array()) merges.refuseAsMalformed("must list pairs of tokens");
-    for (int32_t id = 0; id < vocabulary.idLimit(); ++id) {
-        const std::string& text = vocabulary.text(id);
-        if (!text.empty()) m_ends[id] = {firstCharacter(text).code, lastCharacter(text).code};
-    }
-
-    uint32_t rank = 0;
+    std::vector<MergeTable::Merge> all;
+    all.reserve(merges.json().size());
     std::string joined;
     for (const nlohmann::json& entry : merges.json()) {
         if (entry.is_string() && textOf(entry).starts_with("#version")) continue;
@@ -50,7 +41,51 @@ MergeTable::MergeTable(const Setting& merges, const Vocabulary& vocabulary)
                 std::format("holds {}, but the vocabulary lacks {}", excerpt(entry), inQuotes(token)));
         };
         const auto [left, right] = halvesOf(entry, merges);
-        const Merge merge{idOf(left), idOf(right), idOf(joined.assign(left).append(right)), rank++};
+        const auto rank = static_cast<uint32_t>(all.size());
+        all.push_back({idOf(left), idOf(right), idOf(joined.assign(left).append(right)), rank});
+    }
+    return all;
+}
+
+// Any two tokens that spell a third merge. The higher its score the sooner, and equal scores share a rank.
+std::vector<MergeTable::Merge> scoredMerges(const Setting& list, const Vocabulary& vocabulary) {
+    constexpr size_t longestPieceBytes = 512;  // each is looked up once for each of its characters
+    const auto isNumber = [](const nlohmann::json& item) { return item.is_number(); };
+    if (!list.json().is_array() || std::ssize(list.json()) < vocabulary.idLimit() ||
+        !std::all_of(list.json().begin(), list.json().end(), isNumber)) {
+        list.refuseAsMalformed("must give a number for each token");
+    }
+    const auto scores = list.json().get<std::vector<double>>();
+    std::vector<double> ranked = scores;
+    std::ranges::sort(ranked, std::greater());
+    std::vector<MergeTable::Merge> all;
+    for (int32_t id = 0; id < vocabulary.idLimit(); ++id) {
+        const std::string_view text = vocabulary.text(id);
+        if (text.size() > longestPieceBytes)
+            list.refuseAsUnimplemented(std::format("a token of more than {} bytes", longestPieceBytes));
+        const auto rank = std::ranges::lower_bound(ranked, scores[id], std::greater()) - ranked.begin();
+        for (size_t cut = 1; cut < text.size(); ++cut) {
+            const int32_t left = continuesCharacter(text[cut]) ? noToken : vocabulary.find(text.substr(0, cut));
+            const int32_t right = left == noToken ? noToken : vocabulary.find(text.substr(cut));
+            if (right != noToken) all.push_back({left, right, id, static_cast<uint32_t>(rank)});
+        }
+    }
+    return all;
+}
+
+}  // namespace
+
+MergeTable::MergeTable(const Setting& model, const Vocabulary& vocabulary)
+    : m_ends(vocabulary.idLimit()), m_seams(size_t{1} << seamBits) {
+    const std::vector<Merge> merges =
+        model["scores"].isSet() ? scoredMerges(model["scores"], vocabulary) : listedMerges(model["merges"], vocabulary);
+    m_slotBits = static_cast<int>(std::bit_width(merges.size() * 3 / 2 + 1));
+    m_slots.resize(size_t{1} << m_slotBits);
+    for (int32_t id = 0; id < vocabulary.idLimit(); ++id) {
+        const std::string& text = vocabulary.text(id);
+        if (!text.empty()) m_ends[id] = {firstCharacter(text).code, lastCharacter(text).code};
+    }
+    for (const Merge& merge : merges) {
         m_slots[slotOf(merge.left, merge.right)] = merge;
         m_seams[seamOf(merge.left, merge.right)] = true;
     }

@@ -18,7 +18,8 @@ public:
         uint32_t rank = 0;
     };
 
-    MergeTable(const Setting& merges, const Vocabulary& vocabulary);
+    // From the model's "merges" or, as SentencePiece has it, from its tokens' "scores".
+    MergeTable(const Setting& model, const Vocabulary& vocabulary);
 
     const Merge& find(int32_t left, int32_t right) const { return m_slots[slotOf(left, right)]; }
 

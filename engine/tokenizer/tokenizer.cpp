@@ -1,10 +1,12 @@
 #include "engine/tokenizer/tokenizer.h"
 
+#include "engine/gguf/gguf_file.h"
 #include "engine/support/input_error.h"
 #include "engine/support/json_file.h"
 #include "engine/tokenizer/added_tokens.h"
 #include "engine/tokenizer/bpe.h"
 #include "engine/tokenizer/decoders.h"
+#include "engine/tokenizer/gguf_tokenizer.h"
 #include "engine/tokenizer/normalizers.h"
 #include "engine/tokenizer/post_processor.h"
 #include "engine/tokenizer/pre_tokenizers.h"
@@ -58,11 +60,12 @@ struct Tokenizer::Pipeline {
     }
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& tokenizerJson) {
-    const nlohmann::json file = readJsonFile(tokenizerJson);
-    const Setting root(file, tokenizerJson.string());
+Tokenizer::Tokenizer(const std::filesystem::path& path) {
+    const nlohmann::json file =
+        isGgufFile(path) ? describeGgufTokenizer(GgufFile(path).metadata()) : readJsonFile(path);
+    const Setting root(file, path.string());
     if (root["version"].isSet() && root["version"].text() != "1.0") root["version"].refuseValue();
-    requireWholeText(root, tokenizerJson);
+    requireWholeText(root, path);
     m_pipeline = std::make_unique<Pipeline>(root);
 }
 

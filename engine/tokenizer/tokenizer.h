@@ -11,10 +11,11 @@
 
 namespace kvscope {
 
-// The BPE tokenizer that a model's tokenizer.json describes. Throws InputError, naming what it does not implement.
+// The BPE tokenizer that a model's tokenizer.json or GGUF file describes. Throws InputError, naming what it does not
+// implement.
 class Tokenizer {
 public:
-    explicit Tokenizer(const std::filesystem::path& tokenizerJson);
+    explicit Tokenizer(const std::filesystem::path& path);
     ~Tokenizer();
 
     // With the special tokens that the post-processor adds, as the `tokenizers` library's encode() gives. The text

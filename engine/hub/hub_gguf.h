@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/catalog/hub_name.h"
+#include "engine/hub/hub_repository.h"
+
+namespace kvscope {
+
+// Brings the GGUF model that the name means into the cache, all parts of it, and gives its path. If it `mustRun`, a
+// model that KVScope does not run is refused once its header is here. Throws as ModelSource does.
+std::filesystem::path fetchGguf(HubRepository& hub, const HubName& name, bool mustRun);
+
+// "A, B, C", or the first few of many.
+std::string someOf(const std::vector<std::string>& files);
+
+}  // namespace kvscope
