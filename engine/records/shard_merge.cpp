@@ -24,7 +24,8 @@ RunResults openShard(const std::filesystem::path& path) {
     RunResults run = openRun(path);
     const Shard& shard = run.start.value().shard;
     if (run.partial()) {
-        throw InputError("{} did not finish. Repeat it with --shard {}/{}.", path.string(), shard.index, shard.count);
+        throw InputError("{} did not finish. Repeat it with --shard {}/{}, or go on with 'kvscope-cli resume'.",
+                         path.string(), shard.index, shard.count);
     }
     return run;
 }
@@ -37,20 +38,10 @@ std::string storedLanes(const RunStart& start) {
 }
 
 void requireSameJob(const ShardFile& one, const ShardFile& other) {
-    const auto requireSame = [&](std::string_view what, const auto& part) {
-        if (std::invoke(part, one.start) == std::invoke(part, other.start)) return;
-        throw InputError("{} and {} are from different jobs: they differ in {}. Give the shards of one job.",
-                         one.path.string(), other.path.string(), what);
-    };
-    requireSame("the number of shards", [](const RunStart& start) { return start.shard.count; });
-    requireSame("KVScope's version", &RunStart::version);
-    requireSame("the model", &RunStart::modelHash);
-    requireSame("--ctx", &RunStart::ctx);
-    requireSame("the number of windows", &RunStart::windows);
-    requireSame("the text", &RunStart::textOfAllShards);
-    requireSame("--compute", &RunStart::compute);
-    requireSame("--page-size", &RunStart::pageTokens);
-    requireSame("the formats", storedLanes);
+    const std::string_view difference = differenceOfJobs(one.start, other.start);
+    if (difference.empty()) return;
+    throw InputError("{} and {} are from different jobs: they differ in {}. Give the shards of one job.",
+                     one.path.string(), other.path.string(), difference);
 }
 
 void requireAll(const std::map<int, ShardFile>& byPlace) {
@@ -68,28 +59,29 @@ void requireAll(const std::map<int, ShardFile>& byPlace) {
                      missing.size() > mostMissingShardsNamed ? " and more" : "");
 }
 
+}  // namespace
+
 // The first shard alone gives what a whole run takes from its first window. Times of another device are left out.
-void appendShard(RunResults& whole, RunResults shard) {
+void handOverShard(RunResults shard, const std::string& device, const std::function<void(Record)>& add) {
     const auto addAll = [&](auto&& records) {
-        for (auto& record : records) whole.add(std::move(record));
+        for (auto& record : records) add(std::move(record));
     };
+    for (const auto& some : shard.tokenTexts | std::views::chunk(TokenTexts::mostTokens))
+        add(TokenTexts{{std::from_range, std::views::keys(some)}, {std::from_range, std::views::values(some)}});
+    addAll(shard.tokens);
+    addAll(shard.scores);
     const auto measured = std::views::filter([](const auto& layer) { return !layer.heads.empty(); });
     addAll(shard.values | measured);
     addAll(shard.stats | std::views::join | measured);
     addAll(shard.memory | std::views::join);
-    addAll(shard.tokens);
-    addAll(shard.scores);
-    whole.tokenTexts.merge(shard.tokenTexts);
-    whole.end.value().seconds += shard.end.value().seconds;
 
-    RunStart& start = whole.start.value();
-    const std::string& device = shard.start.value().device;
-    if (device == start.device) return addAll(shard.kernels | std::views::join);
-    const std::string note = std::format("Some shards ran on {}. Kernel times are those of the others.", device);
-    if (!std::ranges::contains(start.notes, note)) start.notes.push_back(note);
+    const RunStart& start = shard.start.value();
+    for (const std::string& note : start.notes) {
+        if (note != shardNote(start)) add(RunNote{note});
+    }
+    if (start.device == device) return addAll(shard.kernels | std::views::join);
+    add(RunNote{std::format("Some shards ran on {}. Kernel times are those of the others.", start.device)});
 }
-
-}  // namespace
 
 // Each file is read twice, so that only one shard's statistics are in memory beside the sum.
 RunResults mergeShards(std::span<const std::filesystem::path> files) {
@@ -109,8 +101,12 @@ RunResults mergeShards(std::span<const std::filesystem::path> files) {
     requireAll(byPlace);
 
     RunResults whole = openShard(byPlace.begin()->second.path);
-    for (const ShardFile& file : byPlace | std::views::values | std::views::drop(1))
-        appendShard(whole, openShard(file.path));
+    for (const ShardFile& file : byPlace | std::views::values | std::views::drop(1)) {
+        RunResults shard = openShard(file.path);
+        whole.end.value().seconds += shard.end.value().seconds;
+        handOverShard(std::move(shard), byPlace.begin()->second.start.device,
+                      [&](Record record) { whole.add(std::move(record)); });
+    }
     RunStart& start = whole.start.value();
     std::erase(start.notes, shardNote(start));
     if (!start.shard.isWhole())
@@ -118,6 +114,25 @@ RunResults mergeShards(std::span<const std::filesystem::path> files) {
     start.shard = {};
     start.textOfAllShards.clear();
     return whole;
+}
+
+std::string_view differenceOfJobs(const RunStart& one, const RunStart& other) {
+    std::string_view first;
+    const auto compare = [&](std::string_view what, const auto& part) {
+        if (first.empty() && std::invoke(part, one) != std::invoke(part, other)) first = what;
+    };
+    compare("the number of shards", [](const RunStart& start) { return start.shard.count; });
+    compare("KVScope's version", &RunStart::version);
+    compare("the model", &RunStart::modelHash);
+    compare("--ctx", &RunStart::ctx);
+    compare("the number of windows", &RunStart::windows);
+    compare("the text", [](const RunStart& start) {
+        return start.shard.isWhole() ? start.origin.textHash : start.textOfAllShards;
+    });
+    compare("--compute", &RunStart::compute);
+    compare("--page-size", &RunStart::pageTokens);
+    compare("the formats", storedLanes);
+    return first;
 }
 
 std::string shardNote(const RunStart& start) {

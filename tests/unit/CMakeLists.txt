@@ -22,5 +22,8 @@ foreach(suite ${suites})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
 
-add_test(NAME cpu_backend_without_bf16_test COMMAND cpu_backend_test projects attendsWithLargeScores)
+target_compile_definitions(compare_test PRIVATE KVSCOPE_CLI="$<TARGET_FILE:kvscope-cli>")
+add_dependencies(compare_test kvscope-cli)
+
+add_test(NAME cpu_backend_without_bf16_test COMMAND cpu_backend_test projects expandsPackedWeights attendsWithLargeScores)
 set_tests_properties(cpu_backend_without_bf16_test PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)

@@ -17,7 +17,7 @@ class CompareTest : public QObject {
     static constexpr int ctx = 40;
     static constexpr int windows = 5;
 
-    RunResults run(const CompareRequest& request, int stopAtWindow = -1) {
+    RunResults run(const CompareRequest& request, int stopAtWindow = -1, const OtherGpus& gpus = {}) {
         RunResults results;
         std::atomic<bool> stop = false;
         const auto keep = [&](const Record& record) {
@@ -26,7 +26,7 @@ class CompareTest : public QObject {
             if (tokens != nullptr && tokens->window == stopAtWindow) stop = true;
         };
         Job job(keep, stop);
-        compare(request, job);
+        compare(request, job, [&](const DeviceInfo& /*device*/) { return gpus; });
         return results;
     }
 
@@ -59,6 +59,26 @@ private Q_SLOTS:
             QCOMPARE(window.firstPosition, ctx / 2);
             QCOMPARE(std::ssize(window.lanes.back().kl), ctx / 2 - 1);
         }
+    }
+
+    void otherDevicesTakeAShardEach_data() {
+        QTest::addColumn<QString>("worker");
+        QTest::addColumn<QString>("note");
+        QTest::newRow("they finish") << KVSCOPE_CLI << "GPU 7 scored a share of the windows.";
+        QTest::newRow("they fail") << "false"
+                                   << "GPU 7 failed, so the first one scored its windows. Its worker ended early.";
+    }
+
+    void otherDevicesTakeAShardEach() {
+        QFETCH(const QString, worker);
+        QFETCH(const QString, note);
+        const RunResults shared = run(m_request, -1, {worker.toStdString(), {"4", "7"}});
+        QVERIFY(!shared.partial() && shared.start.value().shard.isWhole());
+        QVERIFY(std::ranges::contains(shared.start.value().notes, note.toStdString()));
+        QCOMPARE(std::ssize(shared.scores), windows);
+        for (int window = 0; window < windows; ++window)
+            QCOMPARE(shared.scores[window].lanes.back().kl, m_results.scores[window].lanes.back().kl);
+        QCOMPARE(shared.stats.back().back().heads.back().sides[Values].values, uint64_t{windows} * ctx * tinyHeadDim);
     }
 
     void ordersFormatsByTheirBits() {
