@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/panel_product.h"
 #include "kernels/cpu/projection_kernels.h"
 #include "kernels/cpu/row_kernels.h"
+#include "kernels/cpu/weight_kernels.h"
 
 namespace kvscope::cpu {
 namespace {
@@ -17,6 +19,8 @@ constexpr int outputStep = 64;
 constexpr int mostTileOutputs = 192;
 constexpr int slabValues = 1 << 17;
 constexpr int tasksPerThread = 4;
+// So many expanded rows stay in the nearest caches until they are multiplied.
+constexpr int expandedRowsAtOnce = 4;
 
 struct Slab {
     int part;
@@ -25,12 +29,12 @@ struct Slab {
     int outputs;
 };
 
-std::vector<Slab> cutIntoSlabs(std::span<const Rows> parts, int outputsEach) {
+std::vector<Slab> cutIntoSlabs(std::span<const HostMatrix> parts, int outputsEach) {
     std::vector<Slab> slabs;
     int output = 0;
     for (int part = 0; part < std::ssize(parts); ++part) {
-        for (int first = 0; first < parts[part].count; first += outputsEach) {
-            slabs.push_back({part, first, output, std::min(outputsEach, parts[part].count - first)});
+        for (int first = 0; first < parts[part].rows(); first += outputsEach) {
+            slabs.push_back({part, first, output, std::min(outputsEach, parts[part].rows() - first)});
             output += slabs.back().outputs;
         }
     }
@@ -45,23 +49,37 @@ Rows denseAs(Scalar type, Rows rows, Scratch& scratch) {
     return dense;
 }
 
+bool needsExpanding(const PackedWeights& weights, const GroupRounding& rounding) {
+    return !weights.isDense() || rounding.type != RoundedType::Kept;
+}
+
+void multiplyFew(Rows in, const PackedWeights& weights, const GroupRounding& rounding, float* sums, Scratch& scratch) {
+    if (!needsExpanding(weights, rounding)) return multiplyFewRows(in, weights.dense(), sums);
+    auto* own = scratch.take<float>(static_cast<size_t>(in.count) * expandedRowsAtOnce);
+    expandWeights(weights, rounding, Scalar::F32, expandedRowsAtOnce, scratch, [&](Rows expanded, int first) {
+        multiplyFewRows(in, expanded, own);
+        for (ptrdiff_t row = 0; row < in.count; ++row)
+            std::copy_n(own + row * expanded.count, expanded.count, sums + row * weights.rows + first);
+    });
+}
+
 }  // namespace
 
-MappedMatrix::MappedMatrix(std::span<const HostTensor> hostParts, std::span<const float> hostBias)
-    : bias(hostBias.begin(), hostBias.end()) {
+MappedMatrix::MappedMatrix(std::span<const HostMatrix> hostParts, std::span<const float> hostBias)
+    : parts(hostParts.begin(), hostParts.end()), bias(hostBias.begin(), hostBias.end()) {
     size_t outputs = 0;
-    for (const HostTensor& part : hostParts) {
-        parts.push_back({const_cast<std::byte*>(part.data), part.type, part.rows, part.columns, part.columns});
-        outputs += part.rows;
-    }
+    for (const HostMatrix& part : parts) outputs += part.rows();
     bias.resize(outputs);
 }
 
 Projector::Projector(Workers& workers)
     : m_workers(workers), m_multipliers(workers.count()), m_hasBf16(hasBf16Instructions()) {}
 
-void Projector::project(Projection projection, Rows in, const MappedMatrix& matrix, Rows out) {
+void Projector::project(Projection projection, Rows in, const Linear& linear, Rows out) {
     if (in.count == 0) return;
+    const auto& matrix = dynamic_cast<const MappedMatrix&>(linear.matrix);
+    const LinearPrecision& precision = linear.precision;
+    in = rounded(in, precision.declaredInputs ? declaredInputsOf(matrix.parts) : precision.inputs);
     const bool gated = projection == Projection::Gated;
     const int tileRows = divideUp(in.count, divideUp(in.count, mostTileRows));
     const int rowTiles = divideUp(in.count, tileRows);
@@ -81,9 +99,10 @@ void Projector::project(Projection projection, Rows in, const MappedMatrix& matr
         const int rows = std::min(tileRows, in.count - firstRow);
         const Rows tile = denseAs(type, in.slice(firstRow, rows), worker.scratch);
         const auto sumsWith = [&](int part, int firstOutput) {
-            const Rows weights = matrix.parts[part].slice(slab.firstInPart, slab.outputs);
+            const PackedWeights weights = matrix.parts[part].packed().slice(slab.firstInPart, slab.outputs);
             auto* sums = worker.scratch.take<float>(static_cast<size_t>(rows) * slab.outputs);
-            fewRows ? multiplyFewRows(tile, weights, sums) : multiply(tile, weights, sums, worker);
+            fewRows ? multiplyFew(tile, weights, precision.weights, sums, worker.scratch)
+                    : multiply(tile, weights, precision.weights, sums, worker);
             return BiasedSums{sums, &matrix.bias[firstOutput]};
         };
         const Rows target = out.slice(firstRow, rows).columns(slab.firstOutput, slab.outputs);
@@ -96,8 +115,36 @@ void Projector::project(Projection projection, Rows in, const MappedMatrix& matr
     });
 }
 
-void Projector::multiply(Rows in, Rows weights, float* sums, Worker& worker) {
-    m_multipliers[worker.index].multiply(in, denseAs(in.type, weights, worker.scratch), sums);
+void Projector::embed(const Matrix& table, const int32_t* tokens, Rows out) {
+    const PackedWeights& entries = dynamic_cast<const MappedMatrix&>(table).parts.front().packed();
+    m_workers.runRows(out.count, out.width, [&](int first, int end, Scratch& scratch) {
+        for (int row = first; row < end; ++row) {
+            scratch.releaseAll();
+            expandWeights(entries.slice(tokens[row], 1), {}, Scalar::F32, 1, scratch,
+                          [&](Rows entry, int) { convertRows(entry, out.slice(row, 1)); });
+        }
+    });
+}
+
+Rows Projector::rounded(Rows in, const GroupRounding& rounding) {
+    if (rounding.type == RoundedType::Kept) return in;
+    m_roundedInputs.releaseAll();
+    auto* memory = m_roundedInputs.take<std::byte>(static_cast<size_t>(in.count) * in.width * bytesOf(in.type));
+    const Rows out{memory, in.type, in.count, in.width, in.width};
+    m_workers.runRows(in.count, in.width, [&](int first, int end, Scratch& scratch) {
+        roundRows(in.slice(first, end - first), rounding, out.slice(first, end - first), scratch);
+    });
+    return out;
+}
+
+void Projector::multiply(Rows in, const PackedWeights& weights, const GroupRounding& rounding, float* sums,
+                         Worker& worker) {
+    const auto multiplyBy = [&](Rows dense, int /*firstRow*/) {
+        if (in.type == Scalar::F32 && panelsAreFaster()) return multiplyInPanels(in, dense, sums, worker.scratch);
+        m_multipliers[worker.index].multiply(in, denseAs(in.type, dense, worker.scratch), sums);
+    };
+    if (!needsExpanding(weights, rounding)) return multiplyBy(weights.dense(), 0);
+    expandWeights(weights, rounding, in.type, weights.rows, worker.scratch, multiplyBy);
 }
 
 }  // namespace kvscope::cpu
