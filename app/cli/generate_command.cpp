@@ -94,6 +94,7 @@ nlohmann::ordered_json jsonOf(const Reply& reply) {
 
 std::string jsonOf(const Generations& generations, bool isPartial) {
     nlohmann::ordered_json report{{"schema", schemaVersion}, {"partial", isPartial}, {"notes", generations.notes}};
+    report["decode_seconds"] = generations.decodeSeconds;
     for (const auto& [format, replies, prefixes, poolBytes, peakBytes] : generations.lanes) {
         nlohmann::ordered_json entry{{"name", validUtf8(format)}, {"pool_bytes", poolBytes}, {"peak_bytes", peakBytes}};
         entry["prefix_cache"] = {{"lookups", prefixes.lookups},           {"hits", prefixes.hits},

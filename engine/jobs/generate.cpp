@@ -61,6 +61,7 @@ public:
             result.stopped = true;
             for (GenerateLane& lane : m_lanes) lane.stop();
         }
+        result.decodeSeconds = m_decodeSeconds;
         for (int index = 0; index < std::ssize(m_lanes); ++index) {
             result.lanes[index].prefixes = m_lanes[index].prefixes().counts();
             result.lanes[index].poolBytes = m_pass.cache(index).plan().bytes();
@@ -91,7 +92,9 @@ private:
                 runSteps(std::format("Reading prompt {}{}", prompt + 1, ofTurn), divideUp(unread, most),
                          [&](GenerateLane& lane) { return lane.promptStep(most); });
             }
+            const Stopwatch decoding;
             runSteps("Generating" + ofTurn, m_rules.maxTokens, &GenerateLane::decodeStep);
+            m_decodeSeconds += decoding.seconds();
         }
     }
 
@@ -159,6 +162,7 @@ private:
     DeviceArray<int32_t> m_anyTargets;
     DeviceArray<TokenScore> m_scores;
     double m_fraction = 0;
+    double m_decodeSeconds = 0;
 };
 
 Script encodeScript(const GenerateRequest& request, const Tokenizer& tokenizer, const ModelSetup& setup) {

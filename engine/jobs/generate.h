@@ -63,6 +63,7 @@ struct Generations {
     std::vector<Generation> lanes;  // the reference first
     bool stopped = false;
     std::string device{};
+    double decodeSeconds = 0;  // of all lanes together, without the prompts
 };
 
 // Runs the conversations in every lane. Once the model has loaded, a stop gives what has been made so far.

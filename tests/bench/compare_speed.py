@@ -22,14 +22,13 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from workload import PROJECT, REFERENCES, add_workload_options, compare_command, prepare_workload
+from workload import DEFAULT_FORMATS, PROJECT, REFERENCES, add_workload_options, compare_command, prepare_workload
 
 sys.path.append(str(PROJECT / "tests/outside"))
 from transformers_peer import measure  # type: ignore[import-not-found]  # noqa: E402
 
 Qualities = dict[str, dict[str, float]]
 
-DEFAULT_FORMATS = ["fp8_e4m3", "int8_per_token_head", "q8_0", "q5_0", "q4_0"]
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 
 

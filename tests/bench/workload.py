@@ -12,6 +12,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 PROJECT = Path(__file__).resolve().parents[2]
+DEFAULT_FORMATS = ["fp8_e4m3", "int8_per_token_head", "q8_0", "q5_0", "q4_0"]
 TOKENS_FILE = "tokens.json"
 REFERENCES = {"bf16": "bf16", "f32": "fp32"}
 SHAPES: dict[str, dict[str, Any]] = {
