@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/attention_sinks.h"
+#include "kernels/linear_precision.h"
 #include "kernels/row_maps.h"
 #include "kernels/tallies.h"
 #include "kernels/timeline.h"
@@ -24,10 +26,20 @@ struct DeviceInfo {
 // Memory of a back end, which must outlive it. The host reaches it only through upload and download.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+class HostMatrix;
+
 // Weights of a linear layer, [outputs, inputs], in the form that their back end wants.
 class Matrix {
 public:
     virtual ~Matrix() = default;
+};
+
+// A matrix, and how a product with it rounds its factors.
+struct Linear {
+    Linear(const Matrix& weights, LinearPrecision rounding = {}) : matrix(weights), precision(rounding) {}
+
+    const Matrix& matrix;
+    LinearPrecision precision;
 };
 
 // Per head of each row of `heads`: an optional RMS norm, then RoPE in the rotate-half form, in place.
@@ -85,6 +97,8 @@ struct PositionBinning {
     int positionsPerBin = 1;
 };
 
+class LayerKernels;
+
 // What the forward pass, the caches and the statistics need of a device. Calls take effect in order, though maybe
 // after they return. Pointers lead into the back end's memory unless a name says "host". Failures throw.
 class Backend {
@@ -100,8 +114,8 @@ public:
     virtual void download(void* hostTo, const void* from, size_t bytes) = 0;
     virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
-    // Stacks the rows of the parts, which must outlive the matrix. The bias is empty or has one value an output.
-    virtual std::unique_ptr<Matrix> loadMatrix(std::span<const HostTensor> hostParts,
+    // Stacks the rows of the parts, whose tensors must outlive the matrix. The bias is empty or one value an output.
+    virtual std::unique_ptr<Matrix> loadMatrix(std::span<const HostMatrix> hostParts,
                                                std::span<const float> hostBias) = 0;
 
     // The table has one part, and `out` is F32.
@@ -109,12 +123,13 @@ public:
     // `in` is F32.
     virtual void rmsNorm(Rows in, const float* weight, float epsilon, Rows out) = 0;
     // out = in * matrix^T + bias, multiplied in the type of `in` and summed in f32. `out` is F32 or of that type.
-    virtual void project(Rows in, const Matrix& matrix, Rows out) = 0;
+    virtual void project(Rows in, const Linear& linear, Rows out) = 0;
     // The same, added to `residual`, which is F32.
-    virtual void projectAndAdd(Rows in, const Matrix& matrix, Rows residual) = 0;
+    virtual void projectAndAdd(Rows in, const Linear& linear, Rows residual) = 0;
     // The matrix has two equal parts, gate and up: out = silu(gate) * up, in the type of `in`.
-    virtual void projectGated(Rows in, const Matrix& matrix, Rows out) = 0;
+    virtual void projectGated(Rows in, const Linear& linear, Rows out) = 0;
     virtual void rotate(const RotateCall& call) = 0;
+    virtual LayerKernels& layerKernels() = 0;
 
     // Quantizes into the cache.
     virtual void store(const CacheView& cache, const TokenRows& tokens) = 0;
@@ -123,6 +138,7 @@ public:
     virtual void attend(const AttentionCall& call) = 0;
     // Attention over the tokens of both parts goes to `out`, which may be `sum.output`, and to `sum.logWeights`.
     virtual void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) = 0;
+    virtual void addSinks(const SinkCall& call) = 0;
 
     virtual void turn(const TurnCall& call) = 0;
     // Both are dense F32 rows. It fills `stored` from `original`, or the other way if `restores`.

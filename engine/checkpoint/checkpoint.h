@@ -4,40 +4,28 @@
 #include <vector>
 
 #include "engine/checkpoint/given_scales.h"
-#include "engine/checkpoint/model_description.h"
-#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/layer_weights.h"
 
 namespace kvscope {
 
-struct LinearWeights {
-    HostTensor weight;        // [outputs, inputs]
-    std::vector<float> bias;  // empty if the model has none
-};
-
-struct LayerWeights {
-    std::vector<float> attentionNorm;
-    LinearWeights query;
-    LinearWeights key;
-    LinearWeights value;
-    LinearWeights output;
-    std::vector<float> queryNorm;  // both empty without head norms
-    std::vector<float> keyNorm;
-    std::vector<float> mlpNorm;
-    LinearWeights gate;
-    LinearWeights up;
-    LinearWeights down;
+// What gives each layer an input of its own. Columns of the table and rows of the projection are [layer][channel].
+struct LayerInputWeights {
+    HostMatrix table;
+    HostMatrix projection;
+    std::vector<float> norm;
 };
 
 // A model's weights, each checked against its description. Matrices stay in the mapped files.
 struct Checkpoint {
     ModelDescription description;
-    std::vector<SafetensorsFile> files;
-    HostTensor embeddings;
-    HostTensor head;  // the same bytes as the embeddings if they are tied
+    std::unique_ptr<TensorStock> stock;
+    HostMatrix embeddings;
+    HostMatrix head;  // the same bytes as the embeddings if they are tied
     std::vector<float> finalNorm;
+    std::optional<LayerInputWeights> layerInputs;
     std::vector<LayerWeights> layers;
     std::vector<GivenScales> cacheScales;  // one for each layer
-    std::string warning;                   // for the user, if the weights look damaged
+    std::string warning;                   // what the user should know of the weights
 };
 
 // Throws InputError.

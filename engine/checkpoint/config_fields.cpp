@@ -23,8 +23,10 @@ bool isWholeIn(const Json& value, int least, int most) {
 
 }  // namespace
 
-ConfigFields::ConfigFields(const std::filesystem::path& path)
-    : m_object(std::make_shared<Json>(readJsonFile(path))), m_source(path.string()) {
+ConfigFields::ConfigFields(const std::filesystem::path& path) : ConfigFields(readJsonFile(path), path.string()) {}
+
+ConfigFields::ConfigFields(Json object, std::string source)
+    : m_object(std::make_shared<Json>(std::move(object))), m_source(std::move(source)) {
     if (!m_object->is_object()) throw InputError("{} is not a JSON object. Repair it or get it again.", m_source);
 }
 
@@ -101,6 +103,17 @@ ConfigFields ConfigFields::object(const std::string& key) const {
     inner.m_object = std::make_shared<Json>(has(key) ? field(key) : Json::object());
     inner.m_keyPrefix += key + ".";
     return inner;
+}
+
+ConfigFields ConfigFields::withDefaults(std::string_view json) const {
+    const Json defaults = parseJson(json, "the family's defaults");
+    auto all = std::make_shared<Json>(*m_object);
+    for (const auto& [key, value] : defaults.items()) {
+        if (value.is_object() ? !has(key) : !mentions(key)) (*all)[key] = value;
+    }
+    ConfigFields filled = *this;
+    filled.m_object = std::move(all);
+    return filled;
 }
 
 std::string ConfigFields::describe(const std::string& key) const {

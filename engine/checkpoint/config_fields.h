@@ -14,6 +14,7 @@ namespace kvscope {
 class ConfigFields {
 public:
     explicit ConfigFields(const std::filesystem::path& path);
+    ConfigFields(nlohmann::json object, std::string source);
 
     bool mentions(const std::string& key) const;  // null counts
     bool has(const std::string& key) const;       // null does not
@@ -27,6 +28,9 @@ public:
     std::vector<std::string> texts(const std::string& key) const;
     std::vector<int> wholes(const std::string& key) const;  // a lone number is a list of one
     ConfigFields object(const std::string& key) const;      // empty if absent
+
+    // Fields that are left out come from this JSON object. So do those that are null, where it has an object.
+    ConfigFields withDefaults(std::string_view json) const;
 
     // "In FILE, KEY is VALUE, but it must be `expected`."
     [[noreturn]] void refuseValue(const std::string& key, std::string_view expected) const;

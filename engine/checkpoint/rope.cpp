@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <format>
 #include <numbers>
 
 #include "engine/support/wording.h"
@@ -12,16 +13,18 @@ namespace {
 
 constexpr double fullTurn = 2 * std::numbers::pi;
 constexpr double defaultTheta = 10000;
+constexpr double largestTheta = 1e30;
 constexpr double smallestFactor = 1e-3;
 constexpr double largestFactor = 1e6;
 
+constexpr const char* shareKey = "partial_rotary_factor";
 constexpr auto knownKeys =
     std::to_array<std::string_view>({"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings",
                                      "low_freq_factor", "high_freq_factor", "attention_factor", "beta_fast",
                                      "beta_slow", "mscale", "mscale_all_dim", "truncate", "finetuned"});
 
 double readTheta(const ConfigFields& fields, double fallback) {
-    return fields.number("rope_theta", 2, 1e30, fallback);
+    return fields.number("rope_theta", 2, largestTheta, fallback);
 }
 
 double readFactor(const ConfigFields& fields, const char* key, std::optional<double> fallback = {}) {
@@ -75,30 +78,31 @@ void scaleYarn(Rope& rope, const ConfigFields& scaling, int originalPositions, d
     rope.amplitude = static_cast<float>(yarnAmplitude(scaling, factor));
 }
 
-void refuseUnknownKeys(const ConfigFields& scaling) {
+void refuseUnknownKeys(const ConfigFields& scaling, bool readsShare) {
     for (const std::string& key : scaling.keys()) {
-        const bool rotatesAll = key == "partial_rotary_factor" && scaling.equals(key, "1");
-        if (!rotatesAll && std::ranges::count(knownKeys, key) == 0) {
+        // A text's three positions of multimodal RoPE are equal, so how the pairs are dealt to them changes nothing.
+        const bool isHarmless = key == shareKey ? readsShare || scaling.equals(key, "1")
+                                                : readsShare && (key == "mrope_section" || key == "mrope_interleaved");
+        if (!isHarmless && !std::ranges::contains(knownKeys, key)) {
             scaling.refuseOption(key, "Use a model without this option.");
         }
     }
 }
 
-}  // namespace
+// So many channels, rounded down, which must make whole pairs.
+int channelsThatTurn(const ConfigFields& fields, int headDim) {
+    const auto channels = static_cast<int>(headDim * fields.number(shareKey, 0, 1, 1));
+    if (channels == 0 || channels % 2 != 0)
+        fields.refuseValue(shareKey, std::format("such that an even number of a head's {} channels turn", headDim));
+    return channels;
+}
 
-ScaledRope readRope(const ConfigFields& config, int headDim, int positions) {
-    const ConfigFields older = config.object("rope_scaling");
-    const ConfigFields newer = config.object("rope_parameters");
-    const ConfigFields& scaling = older.keys().empty() ? newer : older;
-    const double theta = readTheta(scaling, readTheta(config, defaultTheta));
-    // Given both, transformers drops rope_parameters and with it the base, which is rarely what was meant.
-    if (readTheta(newer, theta) != theta) {
-        config.refuseValue("rope_scaling", "moved into rope_parameters, as the two give different rope_theta");
-    }
-
+ScaledRope scaleRope(const ConfigFields& config, const ConfigFields& scaling, double theta, bool isPartial, int headDim,
+                     int positions) {
+    const int channels = isPartial ? channelsThatTurn(scaling.has(shareKey) ? scaling : config, headDim) : headDim;
     ScaledRope scaled{.rope = {}, .positions = positions};
-    for (int channel = 0; channel < headDim; channel += 2) {
-        const float exponent = static_cast<float>(channel) / static_cast<float>(headDim);
+    for (int channel = 0; channel < channels; channel += 2) {
+        const float exponent = static_cast<float>(channel) / static_cast<float>(channels);
         scaled.rope.inverseFrequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
     }
 
@@ -106,9 +110,15 @@ ScaledRope readRope(const ConfigFields& config, int headDim, int positions) {
     const int original = (config.has(originalKey) ? config : scaling).whole(originalKey, 1, mostPositions, positions);
     const char* const typeKey = scaling.has("rope_type") ? "rope_type" : "type";
     const std::string type = lowerCase(scaling.text(typeKey, "default"));
+    const bool isProportional = type == "proportional" && !isPartial;
     if (type == "linear") {
         const double factor = readFactor(scaling, "factor");
         for (float& frequency : scaled.rope.inverseFrequencies) slowDown(frequency, factor, 1);
+    } else if (isProportional) {
+        const double factor = readFactor(scaling, "factor", 1);
+        const auto turning = static_cast<int>(headDim * scaling.number(shareKey, 0, 1, 1) / 2);
+        for (int pair = 0; float& frequency : scaled.rope.inverseFrequencies)
+            frequency = pair++ < turning ? static_cast<float>(frequency / factor) : 0;
     } else if (type == "llama3") {
         scaleLlama3(scaled.rope, scaling, original);
     } else if (type == "yarn") {
@@ -118,8 +128,35 @@ ScaledRope readRope(const ConfigFields& config, int headDim, int positions) {
     } else if (type != "default") {
         scaling.refuseOption(typeKey, "Use a model with default, linear, llama3 or yarn RoPE.");
     }
-    refuseUnknownKeys(scaling);
+    refuseUnknownKeys(scaling, isPartial || isProportional);
     return scaled;
+}
+
+}  // namespace
+
+ScaledRope readRope(const ConfigFields& config, bool isPartial, int headDim, int positions) {
+    const ConfigFields older = config.object("rope_scaling");
+    const ConfigFields newer = config.object("rope_parameters");
+    const ConfigFields& scaling = older.keys().empty() ? newer : older;
+    const double theta = readTheta(scaling, readTheta(config, defaultTheta));
+    // Given both, transformers drops rope_parameters and with it the base, which is rarely what was meant.
+    if (readTheta(newer, theta) != theta) {
+        config.refuseValue("rope_scaling", "moved into rope_parameters, as the two give different rope_theta");
+    }
+    return scaleRope(config, scaling, theta, isPartial, headDim, positions);
+}
+
+ScaledRope readRopeOfLayerType(const ConfigFields& config, bool slides, int headDim, int positions) {
+    const ConfigFields byType = config.object("rope_parameters");
+    for (const std::string& key : byType.keys()) {
+        if (key != "sliding_attention" && key != "full_attention")
+            config.refuseValue("rope_parameters", "an object of sliding_attention and full_attention");
+    }
+    const ConfigFields newer = byType.object(slides ? "sliding_attention" : "full_attention");
+    const ConfigFields older = config.object("rope_scaling");
+    const ConfigFields& scaling = slides || older.keys().empty() ? newer : older;
+    const double usual = config.number(slides ? "rope_local_base_freq" : "rope_theta", 2, largestTheta, defaultTheta);
+    return scaleRope(config, scaling, readTheta(scaling, readTheta(newer, usual)), false, headDim, positions);
 }
 
 }  // namespace kvscope

@@ -12,8 +12,10 @@ struct ScaledRope {
     int positions = 0;  // the longest context that it is made for
 };
 
-// Reads rope_parameters, or the older rope_theta and rope_scaling. `positions` is max_position_embeddings.
-// Throws InputError.
-ScaledRope readRope(const ConfigFields& config, int headDim, int positions);
+// Reads rope_parameters, or the older rope_theta and rope_scaling. `positions` is max_position_embeddings. In a family
+// whose RoPE `isPartial`, partial_rotary_factor says how much of a head turns. Both throw InputError.
+ScaledRope readRope(const ConfigFields& config, bool isPartial, int headDim, int positions);
+// Gemma's, which has parameters for its sliding and for its global layers.
+ScaledRope readRopeOfLayerType(const ConfigFields& config, bool slides, int headDim, int positions);
 
 }  // namespace kvscope

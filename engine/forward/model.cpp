@@ -1,27 +1,33 @@
 #include "engine/forward/model.h"
 
+#include <ranges>
+#include <set>
+
 namespace kvscope {
 namespace {
 
-std::unique_ptr<Matrix> loadStacked(Backend& backend, std::initializer_list<const LinearWeights*> linears) {
-    std::vector<HostTensor> parts;
-    std::vector<float> bias;
-    for (const LinearWeights* linear : linears) {
-        parts.push_back(linear->weight);
-        bias.insert(bias.end(), linear->bias.begin(), linear->bias.end());
-    }
-    return backend.loadMatrix(parts, bias);
-}
-
 bool isTied(const Checkpoint& checkpoint) {
-    return checkpoint.head.data == checkpoint.embeddings.data;
+    return checkpoint.head.isSameView(checkpoint.embeddings);
 }
 
+std::vector<HostMatrix> partsOf(const LayerWeights& layer) {
+    std::vector<HostMatrix> parts;
+    for (const LinearWeights& linear : layer.matrices | std::views::values) parts.append_range(linear.parts);
+    for (const ExpertWeights& expert : layer.experts) {
+        parts.append_range(expert.gateUp.parts);
+        parts.append_range(expert.down.parts);
+    }
+    return parts;
+}
+
+// Experts may be slices of one tensor, which counts once.
 MappedRuns matricesOf(const LayerWeights& layer) {
     MappedRuns runs;
-    for (const LinearWeights* linear :
-         {&layer.query, &layer.key, &layer.value, &layer.output, &layer.gate, &layer.up, &layer.down}) {
-        runs.emplace_back(linear->weight.data, linear->weight.bytes());
+    std::set<std::pair<const std::byte*, size_t>> seen;
+    for (const HostMatrix& part : partsOf(layer)) {
+        for (const std::span<const std::byte> run : part.tensors()) {
+            if (seen.emplace(run.data(), run.size()).second) runs.push_back(run);
+        }
     }
     return runs;
 }
@@ -34,6 +40,11 @@ Model::Model(Backend& backend, Checkpoint checkpoint, int residentLayers, const 
       m_embeddings(backend.loadMatrix({&m_checkpoint.embeddings, 1}, {})),
       m_head(isTied(m_checkpoint) ? nullptr : backend.loadMatrix({&m_checkpoint.head, 1}, {})),
       m_finalNorm(backend, m_checkpoint.finalNorm) {
+    if (const auto& inputs = m_checkpoint.layerInputs) {
+        m_layerInputs = {.table = backend.loadMatrix({&inputs->table, 1}, {}),
+                         .projection = backend.loadMatrix({&inputs->projection, 1}, {}),
+                         .norm = {backend, inputs->norm}};
+    }
     for (int index = 0; index < residentLayers; ++index) {
         loaded(static_cast<double>(index) / residentLayers);
         m_layers.push_back(load(index));
@@ -54,21 +65,26 @@ const Model::Layer& Model::layer(int index) const {
 }
 
 Model::Layer Model::load(int index) const {
-    Backend& backend = m_backend;
+    const auto onDevice = [&](const LinearWeights& linear) { return m_backend.loadMatrix(linear.parts, linear.bias); };
     const LayerWeights& weights = m_checkpoint.layers[index];
-    return {.attentionNorm = {backend, weights.attentionNorm},
-            .queryKeyValue = loadStacked(backend, {&weights.query, &weights.key, &weights.value}),
-            .queryNorm = {backend, weights.queryNorm},
-            .keyNorm = {backend, weights.keyNorm},
-            .output = loadStacked(backend, {&weights.output}),
-            .mlpNorm = {backend, weights.mlpNorm},
-            .gateUp = loadStacked(backend, {&weights.gate, &weights.up}),
-            .down = loadStacked(backend, {&weights.down})};
+    Layer layer;
+    layer.streamScale = weights.streamScale;
+    for (const auto& [role, values] : weights.vectors) layer.vectors.try_emplace(role, m_backend, values);
+    for (const auto& [role, linear] : weights.matrices) layer.matrices.emplace(role, onDevice(linear));
+    for (const auto& [gateUp, down] : weights.experts) layer.experts.emplace_back(onDevice(gateUp), onDevice(down));
+    return layer;
+}
+
+const float* Model::Layer::operator[](VectorRole role) const {
+    const auto found = vectors.find(role);
+    return found == vectors.end() ? nullptr : found->second.data();
 }
 
 WeightSizes weightSizesOf(const Checkpoint& checkpoint) {
     WeightSizes sizes;
     sizes.outsideLayers = checkpoint.embeddings.bytes() + (isTied(checkpoint) ? 0 : checkpoint.head.bytes());
+    if (const auto& inputs = checkpoint.layerInputs)
+        sizes.outsideLayers += inputs->table.bytes() + inputs->projection.bytes();
     for (const LayerWeights& layer : checkpoint.layers) sizes.layers.push_back(bytesIn(matricesOf(layer)));
     return sizes;
 }

@@ -11,15 +11,26 @@ namespace kvscope {
 // A checkpoint's weights, ready on a back end.
 class Model {
 public:
-    struct Layer {
-        DeviceArray<float> attentionNorm;
-        std::unique_ptr<Matrix> queryKeyValue;
-        DeviceArray<float> queryNorm;
-        DeviceArray<float> keyNorm;
-        std::unique_ptr<Matrix> output;
-        DeviceArray<float> mlpNorm;
+    struct Expert {
         std::unique_ptr<Matrix> gateUp;
         std::unique_ptr<Matrix> down;
+    };
+
+    struct Layer {
+        std::map<VectorRole, DeviceArray<float>> vectors;
+        std::map<MatrixRole, std::unique_ptr<Matrix>> matrices;
+        std::vector<Expert> experts;
+        float streamScale = 1;
+
+        // Null if the layer has none.
+        const float* operator[](VectorRole role) const;
+        const Matrix& operator[](MatrixRole role) const { return *matrices.at(role); }
+    };
+
+    struct InputTables {
+        std::unique_ptr<Matrix> table;
+        std::unique_ptr<Matrix> projection;
+        DeviceArray<float> norm;
     };
 
     // The layers past the resident ones are streamed. `loaded` hears the share that is done, and may throw to stop.
@@ -30,6 +41,7 @@ public:
     const Layer& layer(int index) const;
     const Matrix& embeddings() const { return *m_embeddings; }
     const Matrix& head() const { return m_head ? *m_head : *m_embeddings; }
+    const std::optional<InputTables>& layerInputs() const { return m_layerInputs; }
     std::span<const GivenScales> cacheScales() const { return m_checkpoint.cacheScales; }
     // Caches read them whenever they are reset.
     std::span<GivenScales> editCacheScales() { return m_checkpoint.cacheScales; }
@@ -43,6 +55,7 @@ private:
     std::unique_ptr<Matrix> m_embeddings;
     std::unique_ptr<Matrix> m_head;  // null if tied
     DeviceArray<float> m_finalNorm;
+    std::optional<InputTables> m_layerInputs;
     std::vector<Layer> m_layers;  // the resident ones
     mutable std::optional<Layer> m_streamed;
     mutable int m_streamedIndex = -1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/cache/workspace.h"
+#include "engine/forward/row_widths.h"
 
 namespace kvscope {
 namespace {
@@ -25,6 +26,8 @@ PassPlan planPass(const ModelDescription& model, std::vector<CacheShape> lanes, 
     for (const CacheShape& lane : lanes) {
         demand.stepTokens = std::max(demand.stepTokens, leastFirstStep(lane, demand.longestPrompt));
     }
+    if (const int block = model.diffusionBlock; block > 0)
+        demand.stepTokens = std::max(roundUp(demand.stepTokens, block), block * (1 + draftsPerBlock));
     PassPlan plan{.lanes = {}, .compute = compute, .stepTokens = demand.stepTokens};
     for (CacheShape& lane : lanes) plan.lanes.push_back(planCache(std::move(lane), demand));
     const size_t positionBytes = sizeof(float) * laneCount * model.vocabularySize;
@@ -44,10 +47,7 @@ double cacheBytesOf(const PassPlan& plan) {
 }
 
 double workingBytesOf(const PassPlan& plan, const ModelDescription& model) {
-    // The gated projection counts three times: a back end may hold both of its halves as well.
-    const double computeWidth =
-        model.hiddenSize + 2.0 * plan.queryWidth + 2.0 * plan.kvWidth + 3.0 * model.intermediateSize;
-    const double rowBytes = 4.0 * model.hiddenSize + computeWidth * bytesOf(plan.compute);
+    const double rowBytes = bytesPerRow(model, plan.compute);
     double scratch = 0;
     for (const CachePlan& lane : plan.lanes) scratch = std::max(scratch, Workspace::bytesFor(lane));
     return scratch + plan.laneCount() * (plan.stepTokens * rowBytes + 4.0 * plan.logitPositions * model.vocabularySize);

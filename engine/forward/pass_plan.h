@@ -5,6 +5,9 @@
 
 namespace kvscope {
 
+// A diffusion model's block is scored in so many stages, each with more of it unmasked.
+constexpr int draftsPerBlock = 4;
+
 // The sizes of a forward pass, known from the config alone.
 struct PassPlan {
     std::vector<CachePlan> lanes;

@@ -27,7 +27,8 @@ bool readsExactly(const Feed& feed, const KvCache& cache) {
 }  // namespace
 
 bool readAlikeThrough(const Feed& feed, const KvCache& lane, const KvCache& reference) {
-    return readsExactly(feed, lane) && readsExactly(feed, reference);
+    return lane.plan().shape.weights == reference.plan().shape.weights && readsExactly(feed, lane) &&
+           readsExactly(feed, reference);
 }
 
 }  // namespace kvscope

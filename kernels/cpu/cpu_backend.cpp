@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kernels/cpu/cache_kernels.h"
+#include "kernels/cpu/cpu_layer_kernels.h"
 #include "kernels/cpu/decode_attention.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/map_kernels.h"
@@ -49,10 +50,6 @@ DeviceInfo describe(int threads) {
             .preferredRows = preferredRows};
 }
 
-const cpu::MappedMatrix& mapped(const Matrix& matrix) {
-    return dynamic_cast<const cpu::MappedMatrix&>(matrix);
-}
-
 class CpuBackend final : public Backend {
 public:
     explicit CpuBackend(int threads) : m_workers(threads), m_projector(m_workers), m_info(describe(m_workers.count())) {
@@ -68,35 +65,31 @@ public:
     void download(void* hostTo, const void* from, size_t bytes) override { copy(hostTo, from, bytes); }
     void copy(void* to, const void* from, size_t bytes) override { memcpy(to, from, bytes); }
 
-    std::unique_ptr<Matrix> loadMatrix(std::span<const HostTensor> hostParts,
+    std::unique_ptr<Matrix> loadMatrix(std::span<const HostMatrix> hostParts,
                                        std::span<const float> hostBias) override {
         return std::make_unique<cpu::MappedMatrix>(hostParts, hostBias);
     }
 
-    void embed(const Matrix& table, const int32_t* tokens, Rows out) override {
-        const Rows entries = mapped(table).parts.front();
-        m_workers.runRows(out.count, out.width, [&](int first, int end, cpu::Scratch&) {
-            for (int row = first; row < end; ++row) cpu::convertRows(entries.slice(tokens[row], 1), out.slice(row, 1));
-        });
-    }
+    void embed(const Matrix& table, const int32_t* tokens, Rows out) override { m_projector.embed(table, tokens, out); }
 
     void rmsNorm(Rows in, const float* weight, float epsilon, Rows out) override {
         cpu::rmsNorm(m_workers, in, weight, epsilon, out);
     }
 
-    void project(Rows in, const Matrix& matrix, Rows out) override {
-        m_projector.project(cpu::Projection::Plain, in, mapped(matrix), out);
+    void project(Rows in, const Linear& linear, Rows out) override {
+        m_projector.project(cpu::Projection::Plain, in, linear, out);
     }
 
-    void projectAndAdd(Rows in, const Matrix& matrix, Rows residual) override {
-        m_projector.project(cpu::Projection::Added, in, mapped(matrix), residual);
+    void projectAndAdd(Rows in, const Linear& linear, Rows residual) override {
+        m_projector.project(cpu::Projection::Added, in, linear, residual);
     }
 
-    void projectGated(Rows in, const Matrix& matrix, Rows out) override {
-        m_projector.project(cpu::Projection::Gated, in, mapped(matrix), out);
+    void projectGated(Rows in, const Linear& linear, Rows out) override {
+        m_projector.project(cpu::Projection::Gated, in, linear, out);
     }
 
     void rotate(const RotateCall& call) override { cpu::rotate(m_workers, call); }
+    LayerKernels& layerKernels() override { return m_layerKernels; }
     void store(const CacheView& cache, const TokenRows& tokens) override { cpu::store(m_workers, cache, tokens); }
     void gather(const CacheView& cache, const TokenRows& tokens) override { cpu::gather(m_workers, cache, tokens); }
 
@@ -112,6 +105,8 @@ public:
     void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) override {
         cpu::blend(m_workers, sum, added, queryHeads, out);
     }
+
+    void addSinks(const SinkCall& call) override { cpu::addSinks(m_workers, call); }
 
     void turn(const TurnCall& call) override { cpu::turn(m_workers, call); }
 
@@ -163,6 +158,7 @@ public:
 private:
     cpu::Workers m_workers;
     cpu::Projector m_projector;
+    cpu::CpuLayerKernels m_layerKernels{m_workers};
     DeviceInfo m_info;
     Clock::time_point m_sectionStart;
     Clock::time_point m_opened = Clock::now();

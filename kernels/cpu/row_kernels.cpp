@@ -6,33 +6,10 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/row_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/head_values-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::cpu::HWY_NAMESPACE {
-namespace {
-
-HWY_INLINE void normalize(const float* in, int count, const float* weight, float epsilon, float* out) {
-    Floats squares = hn::Zero(floats);
-    int index = 0;
-    for (; index + lanes <= count; index += lanes) squares = hn::MulAdd(load(in + index), load(in + index), squares);
-    float total = sumOf(squares);
-    for (; index < count; ++index) total += in[index] * in[index];
-    const float factor = 1 / std::sqrt(total / static_cast<float>(count) + epsilon);
-    for (index = 0; index < count; ++index) out[index] = in[index] * factor * weight[index];
-}
-
-HWY_INLINE void rotatePairs(float* HWY_RESTRICT low, float* HWY_RESTRICT high, const float* angles, int pairs) {
-    for (int pair = 0; pair < pairs; ++pair) {
-        const float cosine = angles[pair];
-        const float sine = angles[pairs + pair];
-        const float rotated = low[pair] * cosine - high[pair] * sine;
-        high[pair] = high[pair] * cosine + low[pair] * sine;
-        low[pair] = rotated;
-    }
-}
-
-}  // namespace
 
 void convertRows(Rows from, Rows to) {
     constexpr int piece = 512;
@@ -53,7 +30,7 @@ void convertRows(Rows from, Rows to) {
 void normRows(Rows in, const float* weight, float epsilon, Rows out, Scratch& scratch) {
     auto* values = scratch.take<float>(in.width);
     for (int row = 0; row < in.count; ++row) {
-        normalize(reinterpret_cast<const float*>(in.row(row)), in.width, weight, epsilon, values);
+        normalizeValues(reinterpret_cast<const float*>(in.row(row)), in.width, weight, epsilon, values);
         narrow(values, in.width, out.type, out.row(row));
     }
 }
@@ -69,7 +46,7 @@ void rotateRows(const RotateCall& call, int first, int end, Scratch& scratch) {
         for (int column = 0; column < heads.width; column += call.headDim) {
             float* head = values + column;
             const float* norm = column < call.queryHeads * call.headDim ? call.queryNorm : call.keyNorm;
-            if (norm != nullptr) normalize(head, call.headDim, norm, call.normEpsilon, head);
+            if (norm != nullptr) normalizeValues(head, call.headDim, norm, call.normEpsilon, head);
             rotatePairs(head, head + pairs, angles, pairs);
         }
         narrow(values, heads.width, heads.type, heads.row(row));

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "kernels/cuda/clock_monitor.h"
+#include "kernels/cuda/cuda_layer_kernels.h"
 #include "kernels/cuda/cuda_module.h"
 #include "kernels/cuda/graph_recorder.h"
 #include "kernels/cuda/kernel_timer.h"
@@ -65,37 +66,36 @@ public:
         check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, m_gpu.stream()));
     }
 
-    std::unique_ptr<Matrix> loadMatrix(std::span<const HostTensor> hostParts,
+    std::unique_ptr<Matrix> loadMatrix(std::span<const HostMatrix> hostParts,
                                        std::span<const float> hostBias) override {
         m_graphs.giveUp();
         return std::make_unique<DeviceMatrix>(m_uploader, hostParts, hostBias);
     }
 
     void embed(const Matrix& table, const int32_t* tokens, Rows out) override {
-        copyRows(m_gpu, onDevice(table).segments().front(), tokens, out);
+        m_multiplier.embed(onDevice(table), tokens, out);
     }
 
     void rmsNorm(Rows in, const float* weight, float epsilon, Rows out) override {
         cuda::rmsNorm(m_gpu, in, weight, epsilon, out);
     }
 
-    void project(Rows in, const Matrix& matrix, Rows out) override {
-        m_multiplier.project(in, onDevice(matrix), out, false);
+    void project(Rows in, const Linear& linear, Rows out) override { m_multiplier.project(in, linear, out, false); }
+
+    void projectAndAdd(Rows in, const Linear& linear, Rows residual) override {
+        m_multiplier.project(in, linear, residual, true);
     }
 
-    void projectAndAdd(Rows in, const Matrix& matrix, Rows residual) override {
-        m_multiplier.project(in, onDevice(matrix), residual, true);
-    }
-
-    void projectGated(Rows in, const Matrix& matrix, Rows out) override {
-        const int width = onDevice(matrix).outputs();
+    void projectGated(Rows in, const Linear& linear, Rows out) override {
+        const int width = onDevice(linear.matrix).outputs();
         const size_t bytes = static_cast<size_t>(in.count) * width * bytesOf(in.type);
         const Rows both{m_scratch.atLeast(bytes), in.type, in.count, width, width};
-        project(in, matrix, both);
+        project(in, linear, both);
         gate(m_gpu, both, out);
     }
 
     void rotate(const RotateCall& call) override { cuda::rotate(m_gpu, call); }
+    LayerKernels& layerKernels() override { return m_layerKernels; }
     void store(const CacheView& cache, const TokenRows& tokens) override { cuda::store(m_gpu, cache, tokens); }
     void gather(const CacheView& cache, const TokenRows& tokens) override { cuda::gather(m_gpu, cache, tokens); }
     void attend(const AttentionCall& call) override { cuda::attend(m_gpu, call, m_scratch); }
@@ -103,6 +103,8 @@ public:
     void blend(const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) override {
         cuda::blend(m_gpu, sum, added, queryHeads, out);
     }
+
+    void addSinks(const SinkCall& call) override { cuda::addSinks(m_gpu, call); }
 
     void turn(const TurnCall& call) override { cuda::turn(m_gpu, call); }
 
@@ -150,6 +152,7 @@ private:
     DeviceInfo m_info;
     WeightUploader m_uploader;
     Multiplier m_multiplier;
+    CudaLayerKernels m_layerKernels{m_gpu};
     Scratch m_scratch;
     KernelTimer m_timer;
     GraphRecorder m_graphs;

@@ -1,33 +1,17 @@
+#include "kernels/cuda/fill.cuh"
 #include "kernels/cuda/launches.h"
-#include "kernels/cuda/runs.cuh"
-#include "kernels/cuda/threads.cuh"
 
 namespace kvscope::cuda {
 namespace {
 
 constexpr int blockThreads = 256;
-constexpr int runLength = 8;
-using Values = Run<float, runLength>;
-
-// One block a row and a stretch of its columns; compute(row, column) gives the run that starts there.
-template <typename Compute>
-__global__ void fillRuns(Rows out, Compute compute) {
-    const int column = (blockIdx.y * blockThreads + threadIdx.x) * runLength;
-    if (column < out.width) storeRun(out, blockIdx.x, column, compute(blockIdx.x, column));
-}
-
-template <typename Compute>
-void fill(const Gpu& gpu, Rows out, const Compute& compute) {
-    const dim3 blocks(out.count, divideUp(out.width, blockThreads * runLength));
-    launch(gpu, fillRuns<Compute>, {blocks, blockThreads}, out, compute);
-}
 
 struct CopiedRun {
     Rows from;
     const int32_t* indices;
 
-    __device__ Values operator()(int row, int column) const {
-        return loadRun<runLength>(from, indices == nullptr ? row : indices[row], column);
+    __device__ FilledRun operator()(int row, int column) const {
+        return loadRun<fillLength>(from, indices == nullptr ? row : indices[row], column);
     }
 };
 
@@ -36,11 +20,11 @@ struct BiasedRun {
     bool adds;
     Rows rows;
 
-    __device__ Values operator()(int row, int column) const {
-        Values run = loadRun<runLength>(asRow(bias, rows.width), 0, column);
-        const Values earlier = adds ? loadRun<runLength>(rows, row, column) : Values{};
+    __device__ FilledRun operator()(int row, int column) const {
+        FilledRun run = loadRun<fillLength>(asRow(bias, rows.width), 0, column);
+        const FilledRun earlier = adds ? loadRun<fillLength>(rows, row, column) : FilledRun{};
 #pragma unroll
-        for (int index = 0; index < runLength; ++index) run[index] += earlier[index];
+        for (int index = 0; index < fillLength; ++index) run[index] += earlier[index];
         return run;
     }
 };
@@ -49,11 +33,11 @@ struct GatedRun {
     Rows gates;
     Rows ups;
 
-    __device__ Values operator()(int row, int column) const {
-        const Values gate = loadRun<runLength>(gates, row, column);
-        Values run = loadRun<runLength>(ups, row, column);
+    __device__ FilledRun operator()(int row, int column) const {
+        const FilledRun gate = loadRun<fillLength>(gates, row, column);
+        FilledRun run = loadRun<fillLength>(ups, row, column);
 #pragma unroll
-        for (int index = 0; index < runLength; ++index) run[index] *= __fdividef(gate[index], 1 + expf(-gate[index]));
+        for (int index = 0; index < fillLength; ++index) run[index] *= __fdividef(gate[index], 1 + expf(-gate[index]));
         return run;
     }
 };

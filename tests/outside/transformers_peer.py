@@ -14,8 +14,8 @@ from round_trips import round_trip
 class RoundTripCache(DynamicCache):
     """Attention reads every key and value, the newest too, as a format returns it."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__()
+    def __init__(self, name: str, config: Any = None) -> None:
+        super().__init__(config=config)
         self.name = name
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
@@ -28,7 +28,8 @@ class RoundTripCache(DynamicCache):
 def scored_log_probabilities(model: Any, window: Tensor, name: str) -> Tensor:
     """Of the positions ctx/2 to ctx-2."""
     kept = len(window) - len(window) // 2
-    logits: Tensor = model(window[None], past_key_values=RoundTripCache(name), logits_to_keep=kept).logits
+    cache = RoundTripCache(name, model.config)
+    logits: Tensor = model(window[None], past_key_values=cache, logits_to_keep=kept).logits
     # An f32 pass resolves a KL of 1e-7, which a softmax in f32 would bury.
     return logits[0, :-1].log_softmax(-1, dtype=torch.float64 if logits.dtype == torch.float32 else torch.float32)
 

@@ -24,6 +24,16 @@ private Q_SLOTS:
     void rotatesHeads();
     void projects_data();
     void projects();
+    void expandsPackedWeights();
+    void roundsWeightsAndInputs();
+
+    void normalizesGroups();
+    void rotatesPartsOfHeads();
+    void opensGates();
+    void scalesAndCapsRows();
+    void choosesExperts();
+    void picksRowsAndAddsExperts();
+    void followsTheDeltaRule();
 
     void storesTheReferenceBytes_data();
     void storesTheReferenceBytes();
@@ -47,6 +57,7 @@ private Q_SLOTS:
     void attendsWithLargeScores();
     void attendsThroughAnyQuantizer();
     void blendsParts();
+    void addsSinks();
 
     void scoresLogits_data();
     void scoresLogits();

@@ -1,5 +1,7 @@
 #include <numeric>
 
+#include "kernels/host_matrix.h"
+#include "kernels/layer_kernels.h"
 #include "tests/unit/backend_suite/backend_suite.h"
 #include "tests/unit/backend_suite/test_rows.h"
 
@@ -42,11 +44,11 @@ public:
         : weights(Table::random(std::reduce(partRows.begin(), partRows.end()), inputs, type, engine,
                                 1 / std::sqrt(inputs))),
           bias(Table::random(biased ? 1 : 0, weights.rows, Scalar::F32, engine)) {
-        std::vector<HostTensor> parts;
+        std::vector<HostMatrix> parts;
         int first = 0;
         for (const int rows : partRows) {
-            parts.push_back(
-                {m_bytes.emplace_back(weights.slice(first, rows).bytesAs(type)).data(), type, rows, inputs});
+            parts.emplace_back(
+                HostTensor{m_bytes.emplace_back(weights.slice(first, rows).bytesAs(type)).data(), type, rows, inputs});
             first += rows;
         }
         matrix = backend.loadMatrix(parts, bias.floats());
@@ -141,6 +143,51 @@ void BackendSuite::rotatesHeads() {
                 rotatePairs(head, angles, index / heads % tokens);
             }
             KV_VERIFY_BELOW(worstRowError(rows.download(), values), toleranceFor(type));
+        }
+    }
+}
+
+void BackendSuite::normalizesGroups() {
+    std::mt19937 engine(8);
+    for (const Scalar type : computeTypes) {
+        for (const int width : {7, 24, 300}) {
+            const Table weight = Table::random(1, width, Scalar::F32, engine);
+            const Table gates = Table::random(5, 3 * width, type, engine);
+            const Table added = Table::random(5, 3 * width, Scalar::F32, engine);
+            Table expected = Table::random(5, 3 * width, type, engine);
+            const DeviceArray<float> weights(backend(), weight.floats());
+            const TestRows in(backend(), type, expected);
+            const TestRows gate(backend(), type, gates);
+            const TestRows sum(backend(), Scalar::F32, added);
+            backend().layerKernels().normalize(
+                {in.view(), sum.view(), width, weights.data(), epsilon, 0.5F, gate.view(), sum.view()});
+            for (size_t at = 0; at < expected.values.size(); ++at) {
+                if (at % width == 0) normalize(&expected.values[at], weight);
+                const double opening = gates.values[at] / (1 + std::exp(-gates.values[at]));
+                expected.values[at] = (expected.values[at] * opening + added.values[at]) / 2;
+            }
+            KV_VERIFY_BELOW(worstRowError(sum.download(), expected), toleranceFor(Scalar::F32));
+        }
+    }
+}
+
+void BackendSuite::rotatesPartsOfHeads() {
+    std::mt19937 engine(9);
+    constexpr int heads = 5;
+    constexpr int headDim = 72;
+    constexpr int tokens = 3;
+    for (const Scalar type : computeTypes) {
+        for (const int pairs : {3, 32}) {
+            const Table angles = Table::random(tokens, 2 * pairs, Scalar::F32, engine);
+            Table expected = Table::random(2 * tokens, heads * headDim, type, engine);
+            const DeviceArray<float> table(backend(), angles.floats());
+            const TestRows rows(backend(), type, expected);
+            backend().layerKernels().rotatePart({rows.view(), heads, headDim, pairs, table.data(), tokens});
+            for (int row = 0; row < expected.rows; ++row) {
+                for (int head = 0; head < heads; ++head)
+                    rotatePairs(&expected.at(row, head * headDim), angles, row % tokens);
+            }
+            KV_VERIFY_BELOW(worstRowError(rows.download(), expected), toleranceFor(type));
         }
     }
 }
