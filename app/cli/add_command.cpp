@@ -1,14 +1,13 @@
 #include "app/cli/add_command.h"
 
-#include "app/cli/terminal.h"
+#include "app/cli/answers.h"
+#include "app/cli/commands.h"
 #include "app/options/compare_options.h"
 #include "app/options/verdict_options.h"
 #include "engine/jobs/follow_ups.h"
 #include "engine/jobs/run_description.h"
-#include "engine/jobs/serve.h"
 #include "engine/records/added_lanes.h"
 #include "engine/records/run_file.h"
-#include "engine/report/reports.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -51,28 +50,23 @@ ExitStatus runAdd(const AddArguments& arguments) {
     if (end.outcome == Outcome::Finished && arguments.attributes)
         end = attributeLanes(run, arguments.attributedWindows);
     if (end.outcome != Outcome::Finished) {
-        writeToStderr(end.outcome == Outcome::Stopped ? "Stopped." : end.message);
+        writeToStderr(causeOf(end));
         if (run.start.value().lanes.size() == lanesBefore) return exitStatusOf(end.outcome);
     }
-    run.add(criteria);
-    deliver(textReport(run, criteria), {{outPath, [&] { saveRun(outPath, run, TextInRun::Kept); }},
-                                        jsonOutput(arguments.jsonPath, [&] { return jsonReport(run, criteria); })});
+    deliverRun(run, criteria, outPath, arguments.jsonPath);
     return end.outcome == Outcome::Finished ? gateStatus(run, arguments.verdict) : exitStatusOf(end.outcome);
 }
 
 }  // namespace
 
 RunEnd measureMoreLanes(RunResults& run, std::span<const NewLane> lanes) {
-    ProgressLine line;
     std::vector<Record> answer;
     const auto keep = [&](const Record& record) {
-        line.show(record);
         if (!std::holds_alternative<Progress>(record)) answer.push_back(record);
     };
-    Job job(keep, stopOnSignal());
     RunEnd end;
     const RunEnd joining = outcomeOf([&] {
-        end = serve(lanesRequest(run, lanes), job);
+        end = serveWithProgress(lanesRequest(run, lanes), keep);
         if (end.outcome == Outcome::Finished) addLanes(run, answer, end);
     });
     return joining.outcome == Outcome::Finished ? end : joining;
@@ -86,14 +80,8 @@ RunEnd tryFixes(RunResults& run, const VerdictCriteria& criteria) {
 }
 
 RunEnd attributeLanes(RunResults& run, int windows) {
-    ProgressLine line;
-    const auto keep = [&](const Record& record) {
-        line.show(record);
-        if (!std::holds_alternative<RunEnd>(record)) run.add(record);
-    };
-    Job job(keep, stopOnSignal());
     try {
-        return serve(attributionRequest(run, {}, windows), job);
+        return serveInto(run, attributionRequest(run, {}, windows));
     } catch (const InputError& nothingToTrace) {
         writeToStderr(nothingToTrace.what());
         return {};

@@ -8,17 +8,32 @@
 
 namespace kvscope {
 
+// Serves a request under a progress line, until a signal stops it. `keep` gets every record.
+RunEnd serveWithProgress(const WorkerRequest& request, const auto& keep, Trace* trace = nullptr) {
+    ProgressLine line;
+    const auto showAndKeep = [&](const Record& record) {
+        line.show(record);
+        keep(record);
+    };
+    Job job(showAndKeep, stopOnSignal());
+    if (trace != nullptr) job.traceInto(*trace);
+    return serve(request, job);
+}
+
+// For a request that follows up a run: its records join that run, but for the end, which is the request's own.
+inline RunEnd serveInto(RunResults& run, const WorkerRequest& request) {
+    return serveWithProgress(request, [&](const Record& record) {
+        if (!std::holds_alternative<RunEnd>(record)) run.add(record);
+    });
+}
+
 // Serves a request that answers with one record, under a progress line. Throws why it did not finish.
 template <typename Answer>
 Answer answerTo(const WorkerRequest& request) {
     std::optional<Answer> answer;
-    ProgressLine line;
-    const auto keep = [&](const Record& record) {
-        line.show(record);
+    const RunEnd end = serveWithProgress(request, [&](const Record& record) {
         if (const auto* found = std::get_if<Answer>(&record)) answer = *found;
-    };
-    Job job(keep, stopOnSignal());
-    const RunEnd end = serve(request, job);
+    });
     if (end.outcome == Outcome::Refused) throw InputError("{}", end.message);
     if (end.outcome == Outcome::Stopped) throw Stopped();
     if (end.outcome == Outcome::Failed) throw std::runtime_error(end.message);

@@ -60,7 +60,7 @@ void addCalibrate(CLI::App& app) {
 }
 
 std::string scalesFolderText(const std::string& folder, const std::string& flags, const std::string& format) {
-    const std::string model = printable(shellQuoted(folder.starts_with('-') ? "./" + folder : folder));
+    const std::string model = printable(pathArgument(folder));
     return std::format(
         "\nTo serve the model with its calibrated scales, and to measure it:\n    vllm serve {0} {1}\n"
         "    kvscope-cli compare --model {0} --format {2}\n",

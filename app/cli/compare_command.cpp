@@ -2,12 +2,12 @@
 #include <ranges>
 
 #include "app/cli/add_command.h"
+#include "app/cli/answers.h"
 #include "app/cli/commands.h"
-#include "app/cli/terminal.h"
+#include "app/options/command_line.h"
 #include "app/options/compare_options.h"
 #include "engine/jobs/model_setup.h"
-#include "engine/jobs/serve.h"
-#include "engine/records/run_file.h"
+#include "engine/records/run_keeper.h"
 #include "engine/report/reports.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
@@ -16,58 +16,40 @@ namespace kvscope {
 namespace {
 
 // Returns how the last one ended.
-RunEnd addFollowUps(const CompareOutputs& outputs, RunResults& results, ProgressLine& line) {
-    const auto keep = [&](const Record& record) {
-        line.show(record);
-        if (!std::holds_alternative<RunEnd>(record)) results.add(record);
-    };
-    Job job(keep, stopOnSignal());
+RunEnd addFollowUps(const CompareOutputs& outputs, RunResults& run) {
     RunEnd end;
-    if (!outputs.prompt.empty()) end = serve(PromptRequest{earlierRun(results), outputs.prompt}, job);
+    if (!outputs.prompt.empty()) end = serveInto(run, PromptRequest{earlierRun(run), outputs.prompt});
     if (outputs.probesRecall && end.outcome == Outcome::Finished)
-        end = serve(RecallRequest{earlierRun(results), outputs.recall}, job);
-    if (outputs.sweep && end.outcome == Outcome::Finished) end = serve(SweepRequest{earlierRun(results)}, job);
+        end = serveInto(run, RecallRequest{earlierRun(run), outputs.recall});
+    if (outputs.sweep && end.outcome == Outcome::Finished) end = serveInto(run, SweepRequest{earlierRun(run)});
     return end;
 }
 
 }  // namespace
 
 ExitStatus runAndReport(const WorkerRequest& request, const std::vector<std::filesystem::path>& inputs,
-                        const VerdictOptions& verdict, const CompareOutputs& outputs) {
-    const VerdictCriteria criteria = verdict.criteria();
+                        const VerdictOptions& verdict, const CompareOutputs& outputs,
+                        std::optional<Resumption> resumption) {
+    const VerdictCriteria criteria = verdict.criteria(resumption.and_then(&Resumption::savedCriteria));
     const std::string& runPath = outputs.runPath;
     const std::string& jsonPath = outputs.jsonPath;
     const std::string& tracePath = outputs.tracePath;
     requireOutputs({runPath, jsonPath, tracePath}, inputs);
-    std::optional<GrowingRunFile> runFile;
-    if (!runPath.empty()) runFile.emplace(runPath);
 
-    RunResults results;
-    ProgressLine line;
-    const auto keep = [&](const Record& record) {
-        line.show(record);
-        results.add(record);
-        if (runFile) runFile->append(record);
-        if (!std::holds_alternative<RunStart>(record)) return;
-        results.add(criteria);
-        if (runFile) runFile->append(criteria);
-    };
-    Job job(keep, stopOnSignal());
+    RunKeeper keeper(criteria, runPath, std::move(resumption));
+    RunResults& results = keeper.results();
     Trace trace;
-    if (!tracePath.empty()) job.traceInto(trace);
-    RunEnd end = serve(request, job);
-    line.erase();
+    const auto keep = [&](const Record& record) { keeper.keep(record); };
+    RunEnd end = serveWithProgress(request, keep, tracePath.empty() ? nullptr : &trace);
     if (end.outcome == Outcome::Finished && outputs.triesFixes) end = tryFixes(results, criteria);
     if (end.outcome == Outcome::Finished && outputs.attribute) end = attributeLanes(results, outputs.attributedWindows);
-    if (end.outcome == Outcome::Finished) end = addFollowUps(outputs, results, line);
-    line.erase();
+    if (end.outcome == Outcome::Finished) end = addFollowUps(outputs, results);
 
-    if (end.outcome != Outcome::Finished) {
-        writeToStderr(end.outcome == Outcome::Stopped ? "Stopped." : end.message);
-    }
+    if (end.outcome != Outcome::Finished) writeToStderr(causeOf(end));
     const auto finishRun = [&] {
-        if (runFile && !runFile->finish(results))
-            writeToStderr("Nothing was scored, so " + runPath + " stays as it was.");
+        if (!keeper.finishFile()) return writeToStderr("Nothing was scored, so " + runPath + " stays as it was.");
+        if (!isStream(runPath) && obstacleToResuming(results).empty())
+            writeToStderr("To go on from here: kvscope-cli resume " + pathArgument(runPath));
     };
     if (results.start) {
         deliver(textReport(results, criteria), {{runPath, finishRun},
@@ -77,15 +59,20 @@ ExitStatus runAndReport(const WorkerRequest& request, const std::vector<std::fil
     return end.outcome == Outcome::Finished ? gateStatus(results, verdict) : exitStatusOf(end.outcome);
 }
 
+void deliverRun(RunResults& run, const VerdictCriteria& criteria, const std::string& runPath,
+                const std::string& jsonPath) {
+    run.add(criteria);
+    deliver(textReport(run, criteria), {{runPath, [&] { saveRun(runPath, run, TextInRun::Kept); }},
+                                        jsonOutput(jsonPath, [&] { return jsonReport(run, criteria); })});
+}
+
 std::vector<std::string> formatsToTry(const std::string& engine, const std::string& model) {
     const ModelDescription description =
         withProgress([&](Job& job) { return describeShapeOrModel({}, 0, model, job); });
     std::vector<std::string> names;
     for (const std::string& name : formatsOfEngine(engine)) {
         try {
-            const auto layers = parseFormat(name).layers(static_cast<int>(description.layers.size()));
-            for (const auto& [format, layer] : std::views::zip(layers, description.layers))
-                fitted(format, name, layer.headDim, description.type);
+            shapeCache(parseFormat(name), description.layers, description.type, defaultPageTokens, smallestCtx);
             names.push_back(name);
         } catch (const InputError& error) {
             writeToStderr(std::format("Leaving out {}. {}", name, error.what()));

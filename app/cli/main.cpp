@@ -1,5 +1,6 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <csignal>
 
 #include "app/cli/add_command.h"
 #include "app/cli/audit_command.h"
@@ -11,9 +12,11 @@
 #include "app/cli/inspect_command.h"
 #include "app/cli/merge_command.h"
 #include "app/cli/report_command.h"
+#include "app/cli/resume_command.h"
 #include "app/cli/terminal.h"
 #include "app/cli/tune_command.h"
 #include "app/options/compare_options.h"
+#include "engine/format/weight_scheme.h"
 #include "engine/jobs/roundtrip.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
@@ -24,6 +27,7 @@ namespace {
 // The options of all commands; a run fills those of one.
 struct Arguments {
     CompareRequest compare;
+    std::vector<std::string> weights;
     RoundtripRequest roundtrip;
     VerdictOptions verdict;
     CompareOutputs outputs;
@@ -49,6 +53,7 @@ void addRecallOptions(CLI::App& command, CompareOutputs& outputs) {
 void addCompare(CLI::App& app, Arguments& arguments) {
     CLI::App& command = *app.add_subcommand("compare", "Score a text with each cache format, and rank the formats");
     addCompareOptions(command, arguments.compare);
+    addWeightsOption(command, arguments.weights);
     addVerdictOptions(command, arguments.verdict);
     CompareOutputs& outputs = arguments.outputs;
     addTryFixFlag(command, outputs.triesFixes);
@@ -70,6 +75,8 @@ void addCompare(CLI::App& app, Arguments& arguments) {
         const std::string engine = arguments.verdict.criteria().engine;
         if (!engine.empty() && command.count("--format") == 0)
             arguments.compare.formats = formatsToTry(engine, arguments.compare.model);
+        arguments.compare.formats =
+            crossedWithWeights(arguments.compare.formats, arguments.compare.reference, arguments.weights);
         arguments.status = runAndReport(arguments.compare, inputsOf(arguments.compare), arguments.verdict, outputs);
     });
 }
@@ -116,10 +123,11 @@ void requireKnownCommand(const CLI::App& app, const std::string& typed) {
 
 ExitStatus run(int argc, char** argv) {
     CLI::App app("Runs a language model through quantized KV caches side by side.", "kvscope-cli");
-    app.set_version_flag("--version", "KVScope " KVSCOPE_VERSION);
+    app.set_version_flag("--version", versionText, "Print the version and the back ends found");
     app.require_subcommand(1);
     Arguments arguments;
     addCompare(app, arguments);
+    addResume(app, arguments.status);
     addReport(app, arguments.status);
     addAdd(app, arguments.status);
     addMerge(app, arguments.status);
@@ -148,23 +156,16 @@ ExitStatus run(int argc, char** argv) {
     return arguments.status;
 }
 
-int fail(ExitStatus status, const char* message) {
-    writeToStderr(message);
-    return status;
-}
-
 }  // namespace
 }  // namespace kvscope
 
 int main(int argc, char** argv) {
     using namespace kvscope;
-    try {
-        return run(argc, argv);
-    } catch (const InputError& error) {
-        return fail(ExitBadInput, error.what());
-    } catch (const std::bad_alloc&) {
-        return fail(ExitFailed, "Out of memory. Ask for fewer tokens or formats.");
-    } catch (const std::exception& error) {
-        return fail(ExitFailed, error.what());
-    }
+    // A quota on the size of files then fails the write, as a full disk does, and does not end the run.
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    ExitStatus status = ExitDone;
+    const RunEnd end = outcomeOf([&] { status = run(argc, argv); });
+    if (end.outcome == Outcome::Finished) return status;
+    writeToStderr(causeOf(end));
+    return exitStatusOf(end.outcome);
 }

@@ -2,12 +2,11 @@
 
 #include <format>
 
-#include "app/cli/terminal.h"
+#include "app/cli/commands.h"
 #include "app/options/compare_options.h"
 #include "app/options/verdict_options.h"
-#include "engine/records/run_file.h"
 #include "engine/records/shard_merge.h"
-#include "engine/report/reports.h"
+#include "engine/support/files.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -34,10 +33,7 @@ ExitStatus runMerge(const MergeArguments& arguments) {
     const std::vector<std::filesystem::path> shards(std::from_range, arguments.shards);
     requireOutputs({arguments.outPath, arguments.jsonPath}, shards);
     RunResults run = mergeShards(shards);
-    const VerdictCriteria criteria = arguments.verdict.criteria(run.criteria);
-    run.add(criteria);
-    deliver(textReport(run, criteria), {{arguments.outPath, [&] { saveRun(arguments.outPath, run, TextInRun::Kept); }},
-                                        jsonOutput(arguments.jsonPath, [&] { return jsonReport(run, criteria); })});
+    deliverRun(run, arguments.verdict.criteria(run.criteria), arguments.outPath, arguments.jsonPath);
     return gateStatus(run, arguments.verdict);
 }
 

@@ -13,6 +13,11 @@ void writeToStdout(std::string_view bytes);
 // Adds the line's end. Messages quote users' files, so control characters are made plain.
 void writeToStderr(std::string_view message);
 
+// Why work that did not finish ended.
+inline std::string causeOf(const RunEnd& end) {
+    return end.outcome == Outcome::Stopped ? Stopped().what() : end.message;
+}
+
 // A file that a command may have been asked for.
 struct Output {
     std::string path;  // empty if it was not

@@ -84,7 +84,7 @@ std::string nextStepsText(const Tuning& tuning, const std::string& planPath, con
     if (!scalesFolder.empty()) return scalesFolderText(scalesFolder, tuning.flags, tuning.choices.front().name);
     if (isStream(planPath)) return {};
     return std::format("\nTo use the plan in compare, generate or capacity:\n    --format {}\n",
-                       printable(shellQuoted(planPath.starts_with('-') ? "./" + planPath : planPath)));
+                       printable(pathArgument(planPath)));
 }
 
 ExitStatus runTune(const TuneArguments& arguments) {

@@ -47,6 +47,10 @@ std::string shellQuoted(std::string_view word) {
     return quoted + "'";
 }
 
+std::string pathArgument(const std::string& path) {
+    return pathWord(path.starts_with('-') ? "./" + path : path);
+}
+
 std::string commandLineOf(const CompareRequest& request) {
     const CompareRequest usual;
     CommandWords line{"kvscope-cli compare"};
@@ -65,7 +69,7 @@ std::string commandLineOf(const CompareRequest& request) {
 std::string commandLineOf(const InspectRequest& request) {
     const DumpSource& dump = request.dump;
     CommandWords line{"kvscope-cli inspect"};
-    for (const std::string& path : dump.paths) line.text += ' ' + pathWord(path.starts_with('-') ? "./" + path : path);
+    for (const std::string& path : dump.paths) line.text += ' ' + pathArgument(path);
     for (const std::string& path : dump.dequantizedPaths) line.add("dequantized", path);
     line.addUnlessUsual("stored-as", dump.storedAs, "");
     for (const std::string& format : request.formats) line.add("format", format);

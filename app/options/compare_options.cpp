@@ -63,7 +63,8 @@ std::vector<std::filesystem::path> inputsOf(const InspectRequest& request) {
 }
 
 CLI::Option* addModelOption(CLI::App& command, std::string& model) {
-    return command.add_option("--model", model, "A checkpoint's folder, or its name on Hugging Face")->type_name("M");
+    return command.add_option("--model", model, "A checkpoint's folder, a GGUF file, or a name on Hugging Face")
+        ->type_name("M");
 }
 
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats) {
@@ -72,19 +73,32 @@ CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& format
     return command.add_option("--format", formats, help)->type_name("F")->allow_extra_args(false);
 }
 
+void addWeightsOption(CLI::App& command, std::vector<std::string>& schemes) {
+    command
+        .add_option("--weights", schemes,
+                    "Also run each format with quantized weights: w8a16, w4a16, w8a8, w4a8 or fp8, or as in "
+                    "attention=w8a8,mlp=w4a8")
+        ->type_name("W")
+        ->allow_extra_args(false);
+}
+
 void addReferenceOption(CLI::App& command, std::string& reference) {
     command.add_option("--reference", reference, "The format that the others are measured against")
         ->type_name("F")
         ->capture_default_str();
 }
 
-void addDeviceOptions(CLI::App& command, DeviceRequest& request) {
+void addPlaceOptions(CLI::App& command, DeviceRequest& request) {
     command.add_option("--device", request.device, "Where to run (default: auto, a GPU if there is one)")
         ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
-    command.add_option("--compute", request.compute, "Type of the activations (default: bf16 where the device has it)")
-        ->transform(CLI::IsMember({"bf16", "f32"}, CLI::ignore_case));
     command.add_option("--threads", request.threads, "CPU threads (default: all cores)")
         ->transform(wholeNumber(1, mostThreads));
+}
+
+void addDeviceOptions(CLI::App& command, DeviceRequest& request) {
+    addPlaceOptions(command, request);
+    command.add_option("--compute", request.compute, "Type of the activations (default: bf16 where the device has it)")
+        ->transform(CLI::IsMember({"bf16", "f32"}, CLI::ignore_case));
     command.add_option("--page-size", request.pageTokens, "Tokens in a page of the cache")
         ->transform(wholeNumber(1, largestPageTokens))
         ->capture_default_str();

@@ -13,7 +13,12 @@ void addCompareOptions(CLI::App& command, CompareRequest& request);
 
 CLI::Option* addModelOption(CLI::App& command, std::string& model);
 CLI::Option* addFormatOption(CLI::App& command, std::vector<std::string>& formats);
+// The schemes are for crossedWithWeights.
+void addWeightsOption(CLI::App& command, std::vector<std::string>& schemes);
 void addReferenceOption(CLI::App& command, std::string& reference);
+// --device and --threads, which change no figure.
+void addPlaceOptions(CLI::App& command, DeviceRequest& request);
+// Those, --compute and --page-size.
 void addDeviceOptions(CLI::App& command, DeviceRequest& request);
 CLI::Option* addJsonOption(CLI::App& command, std::string& path);
 void addTraceOption(CLI::App& command, std::string& path);

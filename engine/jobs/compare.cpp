@@ -9,6 +9,7 @@
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/run_description.h"
 #include "engine/jobs/window_runner.h"
+#include "engine/jobs/window_step.h"
 #include "engine/records/lane_wording.h"
 #include "engine/records/shard_merge.h"
 #include "engine/support/input_error.h"
@@ -108,7 +109,9 @@ void runComparison(const CompareRequest& request, Job& job, const GpuFinder& fin
 
 PassPlan planComparison(const CompareRequest& request, const ModelSetup& setup) {
     const int usual = std::clamp(setup.description().trainedPositions, smallestCtx, defaultCtx);
-    return setup.plan(windowDemand(request.ctx > 0 ? request.ctx : usual));
+    const int ctx = request.ctx > 0 ? request.ctx : usual;
+    requireWholeBlocks(setup.description(), ctx);
+    return setup.plan(windowDemand(ctx));
 }
 
 double statisticsBytesOf(const PassPlan& plan, const ModelSetup& setup) {

@@ -19,7 +19,8 @@ std::unique_ptr<Backend> openCudaBackend() {
     if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) throw std::runtime_error("no NVIDIA driver is installed");
     const auto module = std::filesystem::read_symlink("/proc/self/exe").parent_path() / ".." / "lib" / cudaModuleFile;
     if (!std::filesystem::exists(module)) {
-        throw std::runtime_error("KVScope was built without CUDA; install the CUDA toolkit and build again");
+        throw std::runtime_error(
+            "KVScope's CUDA module is missing; install the package kvscope-cuda, or build again with the CUDA toolkit");
     }
     void* library = dlopen(module.c_str(), RTLD_NOW);
     void* entry = library == nullptr ? nullptr : dlsym(library, cudaModuleEntry);

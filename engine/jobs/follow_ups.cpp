@@ -5,7 +5,6 @@
 
 #include "engine/catalog/cached_models.h"
 #include "engine/catalog/hub_settings.h"
-#include "engine/checkpoint/weight_files.h"
 #include "engine/jobs/bench.h"
 #include "engine/jobs/calibration.h"
 #include "engine/jobs/compare.h"
@@ -65,7 +64,7 @@ void chooseSweepSizes(BenchRequest& request) {
 
 CompareRequest repeatable(const EarlierRun& run) {
     CompareRequest request = run.request;
-    request.reference = expandHome(request.reference);
+    for (std::string* path : {&request.reference, &request.textPath, &request.tokensPath}) *path = expandHome(*path);
     for (std::string& format : request.formats) format = expandHome(format);
     return request;
 }
@@ -73,8 +72,8 @@ CompareRequest repeatable(const EarlierRun& run) {
 void requireWeightsOf(const CompareRequest& request) {
     if (request.modelHash.empty()) return;
     ModelSource source = sourceAtHand(request.model);
-    const std::filesystem::path config = source.fetch(ModelPart::Config) / "config.json";
-    if (modelHashOf(config, openWeightFiles(source.fetch(ModelPart::Weights))) != request.modelHash)
+    source.fetch(ModelPart::Config);
+    if (modelHashOf(*openTensorStock(source.fetch(ModelPart::Weights))) != request.modelHash)
         refuseOtherModel(request.model);
 }
 
@@ -144,8 +143,8 @@ void followUp(const PromptRequest& request, Job& job) {
 
 void followUp(const SweepRequest& request, Job& job) {
     const CompareRequest run = repeatable(request.run);
-    const LayerInfo layer =
-        std::ranges::min(request.run.layers, {}, [](const LayerInfo& each) { return each.window > 0; });
+    const LayerInfo layer = std::ranges::min(
+        request.run.layers, {}, [](const LayerInfo& each) { return std::pair(!each.ownsCache(), each.window > 0); });
     BenchRequest asked;
     asked.heads = {layer.queryHeads, layer.kvHeads, layer.headDim};
     asked.layers = static_cast<int>(request.run.layers.size());

@@ -61,12 +61,12 @@ Inspector::Inspector(Backend& backend, const ModelDescription& model, std::span<
       m_ctx(m_plan.longestSequence()),
       m_probe(backend, model, scales, plan, reference, workspace) {
     for (const LayerDescription& layer : m_model.layers) {
-        const size_t heads = layer.kvHeads;
+        const size_t heads = layer.ownsCache() ? layer.kvHeads : 0;
         m_layers.push_back({.values = {backend, heads * sideCount},
                             .codes = {backend, m_plan.lanes.size() * heads * sideCount},
                             .errors = {backend, m_plan.lanes.size() * heads * errorKinds}});
         m_layers.back().reportedAttention.resize(m_plan.lanes.size() * heads);
-        reset(static_cast<int>(m_layers.size()) - 1);
+        if (heads > 0) reset(static_cast<int>(m_layers.size()) - 1);
     }
     for (const CachePlan& lane : m_plan.lanes) {
         const std::vector<Piece> calls = scoredCalls(lane.shape, m_ctx);
@@ -116,7 +116,7 @@ void Inspector::observe(int layer, Sequence sequence, const LayerStep& reference
     tallies.hasNews = true;
 }
 
-void Inspector::report(int layer, const Job& job) {
+void Inspector::report(int layer, const Job& job, int endWindow) {
     LayerTallies& tallies = m_layers[layer];
     if (!tallies.hasNews) return;
     const size_t heads = m_model.layers[layer].kvHeads;
@@ -126,7 +126,7 @@ void Inspector::report(int layer, const Job& job) {
     const auto errors = tallies.errors.download(0, m_plan.lanes.size() * heads * errorKinds);
     reset(layer);
 
-    LayerValues layerValues{layer, decltype(LayerValues::heads)(heads)};
+    LayerValues layerValues{layer, decltype(LayerValues::heads)(heads), endWindow};
     for (size_t index = 0; index < values.size(); ++index) {
         layerValues.heads[index / sideCount][index % sideCount] =
             statsOf(values[index], m_model.layers[layer].headDim, bins);
@@ -134,7 +134,7 @@ void Inspector::report(int layer, const Job& job) {
     job.send(layerValues);
 
     for (int lane = 0; lane < m_plan.laneCount(); ++lane) {
-        LayerStats stats{lane, layer, std::vector<HeadStats>(heads)};
+        LayerStats stats{lane, layer, std::vector<HeadStats>(heads), endWindow};
         for (size_t head = 0; head < heads; ++head) {
             const auto error = [&](int kind) { return errors[(lane * errorKinds + kind) * heads + head]; };
             for (const Side side : {Keys, Values}) {
@@ -152,6 +152,7 @@ void Inspector::report(int layer, const Job& job) {
 void Inspector::sendClues(Sequence sequence, const Job& job, const std::function<void()>& beat) {
     CauseProbe causes(m_backend, m_plan, m_probe);
     for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
+        if (!m_model.layers[layer].ownsCache()) continue;
         for (LayerClues& clues : causes.measure(layer, sequence)) job.send(std::move(clues));
         if (beat) beat();
     }
@@ -161,6 +162,7 @@ void Inspector::sendWorstHeads(Sequence sequence, const Job& job) {
     for (int lane = 1; lane < m_plan.laneCount(); ++lane) {
         std::vector<std::tuple<double, int, int>> worst;  // error, layer and head
         for (int layer = 0; layer < std::ssize(m_layers); ++layer) {
+            if (!m_model.layers[layer].ownsCache()) continue;
             const int heads = m_model.layers[layer].kvHeads;
             const auto errorOf = [&](int head) {
                 const double error = relativeError(m_layers[layer].reportedAttention[lane * heads + head]);

@@ -25,7 +25,7 @@ public:
     // Takes the reference's rows of each step, and measures the errors once the window is whole.
     void observe(int layer, Sequence sequence, const LayerStep& reference);
     // Sends what the layer has gathered since the last time, if anything.
-    void report(int layer, const Job& job);
+    void report(int layer, const Job& job, int endWindow = 0);
     // After a whole window. `beat` is called for each layer, and may throw to stop.
     void sendClues(Sequence sequence, const Job& job, const std::function<void()>& beat = {});
     // After a whole window: the tensors of the worst head in each lane's worst layers, by all that has been reported.

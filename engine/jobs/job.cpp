@@ -4,6 +4,7 @@
 
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
+#include "kernels/device_full.h"
 
 namespace kvscope {
 namespace {
@@ -45,6 +46,10 @@ RunEnd outcomeOf(const std::function<void()>& work) {
         return {};
     } catch (const Stopped&) {
         return {Outcome::Stopped, {}};
+    } catch (const DeviceFull&) {
+        return {Outcome::Failed,
+                "The GPU is out of memory; other programs may be using it. Use a smaller --ctx, fewer "
+                "formats or --device cpu."};
     } catch (const std::bad_alloc&) {
         return {Outcome::Failed, "Out of memory. Use a smaller --ctx or fewer formats."};
     } catch (const InputError& error) {

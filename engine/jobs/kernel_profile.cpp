@@ -23,6 +23,7 @@ double medianOfTurns(std::span<const double> times, size_t first) {
 
 void decodeOnce(KvCache& cache, int layer, Sequence sequence, Rows queries, Rows output, CacheObserver& observer) {
     const LayerDescription& shape = cache.plan().shape.layers[layer].shape;
+    if (shape.isRecurrent()) return;
     const int width = shape.queryHeads * shape.headDim;
     cache.attend(layer, {&sequence, 1}, queries.columns(0, width), output.columns(0, width), 1, observer);
 }
@@ -109,7 +110,7 @@ void KernelProfile::measureDecode(ForwardPass& pass, Sequence sequence, Rows que
         }
         KernelTime& sums = m_sums[{lane, "decode"}];
         for (const CostCounter& cost : costs) {
-            ++sums.calls;
+            sums.calls += cost.total.bytes > 0 ? 1 : 0;
             sums.bytes += cost.total.bytes;
             sums.operations += cost.total.operations;
         }
@@ -152,13 +153,21 @@ void KernelProfile::collect() {
 
 void KernelProfile::report(int window, const Job& job) {
     collect();
+    bool missesTimes = false;
     for (auto& [key, sums] : m_sums) {
-        if (std::isnan(sums.nanoseconds + sums.ceilingNanoseconds)) continue;
+        if (std::isnan(sums.nanoseconds + sums.ceilingNanoseconds)) {
+            missesTimes = true;
+            continue;
+        }
         std::tie(sums.lane, sums.kernel) = key;
         sums.window = window;
         job.send(sums);
     }
     m_sums.clear();
+    if (!missesTimes) return;
+    job.send(
+        RunNote{"Some kernel times are missing, because another profiler, such as Nsight, holds CUPTI or its "
+                "records were dropped. All other figures are whole."});
 }
 
 }  // namespace kvscope

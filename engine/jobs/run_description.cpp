@@ -4,12 +4,14 @@
 #include <format>
 #include <ranges>
 
+#include "engine/cache/sliding_windows.h"
 #include "engine/catalog/hub_settings.h"
 #include "engine/checkpoint/scale_audit.h"
 #include "engine/format/engines.h"
 #include "engine/jobs/inspector.h"
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/scale_gaps.h"
+#include "engine/jobs/window_step.h"
 #include "engine/records/shard_merge.h"
 #include "engine/support/carried_files.h"
 #include "engine/support/sha256.h"
@@ -25,16 +27,18 @@ constexpr int longestPlannedExponent = 20;
 std::string modelLabel(const std::string& model) {
     namespace fs = std::filesystem;
     std::error_code notAPath;
-    fs::path folder = fs::canonical(
-        fs::is_regular_file(model, notAPath) ? fs::absolute(model).parent_path() : fs::path(model), notAPath);
+    const fs::path path = expandHome(model);
+    const std::string file = fs::is_regular_file(path, notAPath) ? path.filename() : "";
+    const fs::path folder = fs::canonical(file.empty() ? path : fs::absolute(path).parent_path(), notAPath);
     if (notAPath) return model;
     // The hub cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
     const std::string cached = folder.parent_path().parent_path().filename();
     constexpr std::string_view prefix = "models--";
-    if (folder.parent_path().filename() != "snapshots" || !cached.starts_with(prefix)) return folder.filename();
+    if (folder.parent_path().filename() != "snapshots" || !cached.starts_with(prefix))
+        return file.empty() ? folder.filename().string() : file;
     std::string name = cached.substr(prefix.size());
-    const size_t slash = name.find("--");
-    return slash == std::string::npos ? name : name.replace(slash, 2, "/");
+    if (const size_t slash = name.find("--"); slash != std::string::npos) name.replace(slash, 2, "/");
+    return file.empty() ? name : name + '/' + file;
 }
 
 template <Element E>
@@ -110,20 +114,33 @@ bool outgrowsItsEngine(const Format& format, const CacheShape& shape, const Mode
     return planCache(shape, held).bytes() > planCache(own, held).bytes();
 }
 
-void markAsShard(RunStart& start, const Shard& shard, const Corpus& corpus) {
+std::string textHashOf(const Corpus& corpus) {
     std::vector<int32_t> tokens;
     for (int window = 0; window < corpus.windows(); ++window) tokens.append_range(corpus.window(window));
+    return sha256Of(std::as_bytes(std::span(tokens)));
+}
+
+void markAsShard(RunStart& start, const Shard& shard) {
     start.shard = shard;
-    start.textOfAllShards = sha256Of(std::as_bytes(std::span(tokens)));
+    start.textOfAllShards = start.origin.textHash;
     start.notes.push_back(shardNote(start));
 }
 
-RunOrigin originOf(const CompareRequest& request, const ModelSetup& setup) {
+// A file that came from another machine keeps the path that it has there.
+std::string originOfFile(const std::string& path) {
+    const bool isCarried = carriedFile(path) != nullptr || !carriedFilesUnder(path).empty();
+    return path.empty() || isCarried ? path : withoutHome(path);
+}
+
+RunOrigin originOf(const CompareRequest& request, const ModelSetup& setup, const Corpus& corpus) {
     RunOrigin origin{
         originOfModel(request.model), {}, request.device.device, request.device.compute, request.device.threads};
     for (const Format& format : setup.formats())
-        origin.lanes.push_back(isPlanFile(format.name) && carriedFile(format.name) == nullptr ? withoutHome(format.name)
-                                                                                              : format.name);
+        origin.lanes.push_back(isPlanFile(format.name) ? originOfFile(format.name) : format.name);
+    origin.textPath = originOfFile(request.textPath);
+    origin.tokensPath = originOfFile(request.tokensPath);
+    origin.chunk = request.chunk;
+    origin.textHash = textHashOf(corpus);
     return origin;
 }
 
@@ -132,13 +149,14 @@ RunOrigin originOf(const CompareRequest& request, const ModelSetup& setup) {
 std::vector<LayerInfo> layerInfosOf(const ModelDescription& model) {
     std::vector<LayerInfo> layers;
     for (const LayerDescription& layer : model.layers)
-        layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
+        layers.push_back(
+            {layer.queryHeads, layer.ownsCache() ? layer.kvHeads : 0, layer.headDim, layer.window, layer.kvSource});
     return layers;
 }
 
 std::string originOfModel(const std::string& model) {
-    std::error_code notAFolder;
-    return std::filesystem::is_directory(expandHome(model), notAFolder) ? withoutHome(model) : model;
+    std::error_code absent;
+    return std::filesystem::exists(expandHome(model), absent) ? withoutHome(model) : model;
 }
 
 LaneInfo describeLane(const Format& format, std::span<const LayerDescription> layers, Scalar modelType, int pageTokens,
@@ -149,6 +167,7 @@ LaneInfo describeLane(const Format& format, std::span<const LayerDescription> la
                   .pageTokens = shape.paging.pageTokens,
                   .unpaged = shape.paging.unpaged,
                   .residualTokens = residualTokens(shape, ctx)};
+    lane.weights = format.weights.text();
     double values = 0;
     for (const CacheLayer& layer : shape.layers) {
         const auto describe = [&](Side side) {
@@ -157,6 +176,7 @@ LaneInfo describeLane(const Format& format, std::span<const LayerDescription> la
         lane.layers.push_back({describe(Keys), describe(Values)});
         lane.tokenBytes.push_back(static_cast<float>(layer.codes.pageBytes()) / static_cast<float>(lane.pageTokens));
         lane.expands |= layer.format.expands;
+        if (!layer.shape.ownsCache()) continue;
         const int width = layer.shape.kvHeads * layer.shape.headDim;
         lane.bitsPerValue += bitsPerValue(layer.format, layer.shape.headDim) * width;
         values += width;
@@ -165,11 +185,8 @@ LaneInfo describeLane(const Format& format, std::span<const LayerDescription> la
     lane.sides = {overLayers(lane.layers, Keys), overLayers(lane.layers, Values)};
     if (const Preset* preset = presetOf(lane.name)) lane.about = preset->about;
     if (const auto deployment = deploymentOf(lane.name)) lane.flag = deployment->flags;
-    for (int length = 1; length <= 1 << longestPlannedExponent; length *= 2) {
-        const CachePlan plan =
-            planCache(shapeCache(format, layers, modelType, pageTokens, length), {.longestSequence = length});
-        lane.sequenceBytes.push_back(static_cast<int64_t>(plan.bytes() - plan.shape.sharedScaleBytes()));
-    }
+    for (int length = 1; length <= 1 << longestPlannedExponent; length *= 2)
+        lane.sequenceBytes.push_back(bytesToHold(shapeCache(format, layers, modelType, pageTokens, length), length));
     return lane;
 }
 
@@ -195,11 +212,12 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     start.device = setup.backend().info().name;
     start.compute = setup.device().computeName();
     start.timer = setup.backend().info().timer;
-    start.origin = originOf(request, setup);
+    start.origin = originOf(request, setup, corpus);
     start.trainedPositions = model.trainedPositions;
-    start.weightBytes = parameterCount(model, model.layers) * bytesOf(model.type);
+    start.weightBytes = model.bytesOfWeights(parameterCount(model, model.layers));
     start.deviceBytes = static_cast<int64_t>(setup.freeBytesAtStart());
     start.notes = setup.device().notes;
+    if (model.diffusionBlock > 0) start.notes.push_back(diffusionNote(model));
     if (quantizes(plan.lanes.front().shape)) {
         start.notes.emplace_back(
             "The reference is itself quantized, so KL is not the loss against the unquantized model.");
@@ -214,7 +232,7 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
             "An all-f32 run makes the model's type f32 too, so these take more memory than in their engines: {}.",
             joined(widened, ", ")));
     }
-    if (!request.shard.isWhole()) markAsShard(start, request.shard, corpus);
+    if (!request.shard.isWhole()) markAsShard(start, request.shard);
     if (ctx > model.trainedPositions) {
         start.notes.push_back(
             std::format("The model is made for {} tokens of context; at {} even the reference may be poor.",

@@ -5,11 +5,14 @@
 
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/page_map.h"
+#include "engine/jobs/window_step.h"
 
 namespace kvscope {
 namespace {
 
 constexpr int memoryReportsPerWindow = 16;
+// What an interruption can cost, besides the window at hand.
+constexpr double mostSecondsUnreported = 300;
 
 // Keeps a side pass stoppable without moving the progress.
 class Heartbeat : public StepObserver {
@@ -62,6 +65,7 @@ void WindowRunner::run(int window) {
     const bool isFirst = window == m_windows.begin;
     const std::string activity = std::format("Window {} of {}", window + 1, m_corpus.windows());
     isFirst ? m_job.beginActivity(activity) : m_job.rename(activity);
+    if (window < m_knownEnd || m_sinceReport.seconds() > mostSecondsUnreported) m_nextReportedWindow = window;
     m_namer.name(tokens);
     m_job.send(WindowTokens{window, tokens});
     m_windowTokens.upload(tokens);
@@ -70,41 +74,40 @@ void WindowRunner::run(int window) {
     if (isFirst) reportMemory();
 
     for (m_step = {}; m_step.end < m_ctx;) {
-        m_step = {m_step.end, m_step.end + nextStepTokens()};
-        const LaneStep step{{windowFeed(m_sequence, m_step.size(), m_ctx)},
-                            {tokens.begin() + m_step.begin, tokens.begin() + m_step.end}};
+        WindowStep step(m_pass, m_sequence, tokens, true, m_chunk);
+        m_step = step.positions();
         if (inTimeline()) m_profile.beginTimeline();
-        m_profile.beginStep(m_step.size());
-        m_pass.step(step, std::clamp(firstScored(m_ctx) - m_step.begin, 0, m_step.size()), *this);
+        m_profile.beginStep(step.rows());
+        step.run(*this);
         const auto stage = [&](int length) { return int64_t{length} * memoryReportsPerWindow / m_ctx; };
         if (stage(m_step.end) > stage(m_step.begin)) reportMemory();
-        scoreStep(m_step.begin);
+        step.seeLogits(std::bind_front(&WindowRunner::score, this), [this] { m_profile.markModel(); });
         m_profile.collect();
     }
     reportKernels();
 
-    if (isFirst || window == m_windows.end - 1) {
+    if (opensRun() || window == m_windows.end - 1) {
         m_profile.markStatistics();
-        if (isFirst) m_inspector.sendClues(m_sequence, m_job, [this] { advance(1); });
+        if (opensRun()) m_inspector.sendClues(m_sequence, m_job, [this] { advance(1); });
         m_inspector.sendWorstHeads(m_sequence, m_job);
         m_profile.collect();
     }
-    if (isFirst && m_needsNoiseFloor) {
-        Heartbeat heartbeat([this] { advance(1); });
-        m_profile.markStatistics();
-        m_job.send(measureNoiseFloor(m_backend, m_model, m_pass.plan(), tokens, heartbeat));
-        m_profile.collect();
-    }
+    if (opensRun() && m_needsNoiseFloor) reportNoiseFloor(tokens);
     // Layer statistics are large and settle quickly, so they go out at growing intervals.
-    if (window == m_nextReportedWindow)
-        m_nextReportedWindow = std::min(window + 1 + (window - m_windows.begin) / 2, m_windows.end - 1);
+    if (window != m_nextReportedWindow) return;
+    m_nextReportedWindow = std::min(window + 1 + (window - m_windows.begin) / 2, m_windows.end - 1);
+    m_sinceReport = {};
 }
 
-int WindowRunner::nextStepTokens() const {
-    const int done = m_step.end;
-    const int most = m_pass.stepTokensOf(windowFeed(m_sequence, m_ctx - done, m_ctx));
-    if (m_chunk == 0) return most;
-    return std::min(most, done < firstScored(m_ctx) ? firstScored(m_ctx) - done : m_chunk);
+void WindowRunner::reportNoiseFloor(std::span<const int32_t> tokens) {
+    Heartbeat heartbeat([this] { advance(1); });
+    m_profile.markStatistics();
+    try {
+        m_job.send(measureNoiseFloor(m_backend, m_model, m_pass.plan(), tokens, heartbeat));
+    } catch (const std::bad_alloc&) {
+        m_job.send(RunNote{"Memory ran out for the noise floor's pass, so the run has none. All else is measured."});
+    }
+    m_profile.collect();
 }
 
 void WindowRunner::enter(int lane, int layer) {
@@ -135,33 +138,27 @@ void WindowRunner::afterAttention(int layer, const LayerStep& reference) {
         m_backend.copy(m_decodeRows.view(1, last.width).data, last.data,
                        static_cast<size_t>(last.width) * bytesOf(last.type));
     }
-    const bool startsRun = m_window == m_windows.begin && m_step.begin == 0;
+    const bool startsRun = opensRun() && m_step.begin == 0;
     const bool due = startsRun || (m_step.end == m_ctx && m_window == m_nextReportedWindow);
     // A report waits for the device, which a timeline would show as idle time. It follows the timeline instead.
-    if (due && !inTimeline()) m_inspector.report(layer, m_job);
+    if (due && !inTimeline()) reportLayer(layer);
     advance((layer + 1.0) / static_cast<double>(m_model.description().layers.size()));
     m_profile.markModel();
 }
 
-void WindowRunner::scoreStep(int firstPosition) {
-    const PassPlan& plan = m_pass.plan();
-    const int end = std::min(m_step.end, m_ctx - 1);
-    for (int position = std::max(firstPosition, firstScored(m_ctx)); position < end; position += plan.logitPositions) {
-        const size_t count = std::min(plan.logitPositions, end - position);
-        m_profile.markModel();
-        const Rows logits = m_pass.logits(position - firstPosition, static_cast<int>(count));
-        m_profile.markStatistics();
-        m_backend.score(logits, plan.laneCount(), m_windowTokens.data() + position + 1, m_scores.data());
-        const std::vector<TokenScore> all = m_scores.download(0, plan.lanes.size() * count);
-        Scores scores{m_window, position, {}};
-        for (size_t first = 0; first < all.size(); first += count) {
-            scores.lanes.push_back(laneScores(std::span(all).subspan(first, count), all));
-            m_namer.name(scores.lanes.back().candidates);
-        }
-        m_referenceFailed |= std::ranges::any_of(scores.lanes.front().kl, [](float kl) { return std::isnan(kl); });
-        m_job.send(scores);
-        advance(1);
+void WindowRunner::score(Rows logits, Range positions) {
+    const size_t count = positions.size();
+    m_profile.markStatistics();
+    m_backend.score(logits, m_pass.plan().laneCount(), m_windowTokens.data() + positions.begin + 1, m_scores.data());
+    const std::vector<TokenScore> all = m_scores.download(0, logits.count);
+    Scores scores{m_window, positions.begin, {}};
+    for (size_t first = 0; first < all.size(); first += count) {
+        scores.lanes.push_back(laneScores(std::span(all).subspan(first, count), all));
+        m_namer.name(scores.lanes.back().candidates);
     }
+    m_referenceFailed |= std::ranges::any_of(scores.lanes.front().kl, [](float kl) { return std::isnan(kl); });
+    m_job.send(scores);
+    advance(1);
 }
 
 void WindowRunner::reportKernels() {
@@ -184,8 +181,16 @@ void WindowRunner::reportMemory() {
     for (int lane = 0; lane < m_pass.plan().laneCount(); ++lane) m_job.send(memoryUseOf(lane, m_pass.cache(lane)));
 }
 
+void WindowRunner::reportLayer(int layer) {
+    m_inspector.report(layer, m_job, m_step.end == m_ctx ? m_window + 1 : 0);
+}
+
+void WindowRunner::reportOnStop() {
+    if (opensRun()) reportLayers();
+}
+
 void WindowRunner::reportLayers() {
-    for (int layer = 0; layer < std::ssize(m_model.description().layers); ++layer) m_inspector.report(layer, m_job);
+    for (int layer = 0; layer < std::ssize(m_model.description().layers); ++layer) reportLayer(layer);
 }
 
 void WindowRunner::advance(double shareOfStep) {

@@ -17,10 +17,14 @@ public:
 
     // For lanes that join a run, which has one.
     void leaveOutNoiseFloor() { m_needsNoiseFloor = false; }
+    // For a run that has its first window, and a part of each before `knownEnd`.
+    void resume(int knownEnd) { m_knownEnd = knownEnd; }
     Range windows() const { return m_windows; }
     void run(int window);
     // Sends the layer statistics that are still held back.
     void reportLayers();
+    // Statistics that end inside a window could not be resumed, so they go out only if the run has no others.
+    void reportOnStop();
     bool referenceFailed() const { return m_referenceFailed; }
 
 private:
@@ -33,8 +37,10 @@ private:
     // The first window shows a timeline early, and the second replaces it with that of a warm device.
     bool takesTimeline() const { return m_window <= m_windows.begin + 1; }
     bool inTimeline() const { return takesTimeline() && m_step.end == m_ctx; }
-    int nextStepTokens() const;
-    void scoreStep(int firstPosition);
+    bool opensRun() const { return m_window == m_windows.begin && m_knownEnd == 0; }
+    void reportLayer(int layer);
+    void reportNoiseFloor(std::span<const int32_t> tokens);
+    void score(Rows logits, Range positions);
     void reportKernels();
     void reportMemory();
     void advance(double shareOfStep);
@@ -59,6 +65,8 @@ private:
     int m_lane = 0;
     int m_layer = 0;
     int m_nextReportedWindow;
+    Stopwatch m_sinceReport;
+    int m_knownEnd = 0;
     bool m_referenceFailed = false;
     bool m_needsNoiseFloor = true;
 };

@@ -129,9 +129,7 @@ void addLanes(RunResults& run, std::span<const Record> answer, const RunEnd& end
         notes.push_back(std::format("The formats from {} on were added on {}, in {}.", run.start.value().lanes.size(),
                                     more.device, more.compute));
     }
-    for (const std::string& note : notes) {
-        if (!std::ranges::contains(joined.start.value().notes, note)) joined.start.value().notes.push_back(note);
-    }
+    for (const std::string& note : notes) joined.add(RunNote{note});
     if (joined.end) joined.end->seconds += end.seconds;
     run = std::move(joined);
 }

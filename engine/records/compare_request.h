@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,12 @@ struct DeviceRequest {
     int pageTokens = defaultPageTokens;
 };
 
+// Of a comparison that goes on after an interruption.
+struct ResumedWindows {
+    int first = 0;
+    int knownEnd = 0;  // the run has a part of each window before this one, so those are reported one by one
+};
+
 // A comparison as the user sets it up, on the command line or in the window.
 struct CompareRequest {
     std::string model{defaultModel};
@@ -51,6 +58,7 @@ struct CompareRequest {
     DeviceRequest device;
     Shard shard{};
     std::string modelHash{};  // if it follows up a run, that run's: other weights are refused
+    std::optional<ResumedWindows> resumption{};
 };
 
 }  // namespace kvscope

@@ -91,6 +91,8 @@ RunStart PathRemover::operator()(RunStart start) const {
     if (isAbsolutePath(start.model)) start.model.erase(0, start.model.rfind('/') + 1);
     if (isAbsolutePath(start.origin.model)) start.origin.model.clear();
     start.origin.lanes.clear();
+    for (std::string* ofText : {&start.origin.textPath, &start.origin.tokensPath, &start.origin.textHash})
+        ofText->clear();
     for (auto&& [lane, name] : std::views::zip(start.lanes, m_laneNames)) lane.name = name;
     for (std::string& note : start.notes) shorten(note);
     return start;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "engine/records/compare_request.h"
@@ -14,6 +15,7 @@ constexpr int mostLayers = 4096;
 constexpr int mostHeads = 4096;
 constexpr int64_t mostHeadsOfAllLanes = 1 << 22;
 constexpr int mostKernelsInWindow = 64;
+constexpr size_t mostNotes = 1 << 12;
 constexpr int mostPages = 1 << 28;
 constexpr size_t mostSweepPoints = 1 << 14;
 constexpr int64_t mostCalls = int64_t{1} << 31;
@@ -46,7 +48,7 @@ size_t binsOf(const RunStart& start) {
 
 const LayerInfo& checkedLayer(int layer, size_t heads, const RunStart& start) {
     require(isIndex(layer, std::ssize(start.layers)), "layer");
-    require(std::cmp_equal(heads, start.layers[layer].kvHeads), "number of heads");
+    require(heads > 0 && std::cmp_equal(heads, start.layers[layer].kvHeads), "number of heads");
     return start.layers[layer];
 }
 
@@ -91,9 +93,15 @@ void check(const RunStart& start, const RunResults& run) {
     require(within(std::ssize(start.layers), 1, mostLayers), "number of layers");
     require(within(std::ssize(start.lanes), 1, mostFormats + 1), "number of formats");
     int64_t heads = 0;
-    for (const LayerInfo& layer : start.layers) {
-        require(within(layer.kvHeads, 1, mostHeads) && within(layer.queryHeads, 1, mostHeads), "number of heads");
-        require(within(layer.headDim, 1, std::numeric_limits<int16_t>::max()) && layer.window >= 0, "layer shape");
+    require(std::ranges::any_of(start.layers, &LayerInfo::ownsCache), "number of heads");
+    for (const auto& [index, layer] : std::views::enumerate(start.layers)) {
+        const int least = layer.ownsCache() ? 1 : 0;
+        require(within(layer.kvHeads, 0, mostHeads) && within(layer.queryHeads, least, mostHeads), "number of heads");
+        require(within(layer.headDim, least, std::numeric_limits<int16_t>::max()) && layer.window >= 0, "layer shape");
+        const bool reads = !layer.ownsCache() && !layer.isRecurrent();
+        require(reads ? within(layer.kvSource, 0, index - 1) && start.layers[layer.kvSource].ownsCache()
+                      : layer.kvSource == -1,
+                "layer");
         heads += layer.kvHeads;
     }
     require(heads * std::ssize(start.lanes) <= mostHeadsOfAllLanes, "number of heads");
@@ -104,7 +112,7 @@ void check(const RunStart& start, const RunResults& run) {
     require(within(start.positionsPerBin, divideUp(start.ctx, positionBins), largestCtx), "position bins");
     require(start.origin.lanes.empty() || start.origin.lanes.size() == start.lanes.size(), "number of formats");
     require(within(start.weightBytes, 0, mostBytes) && within(start.deviceBytes, 0, mostBytes), "memory size");
-    require(start.trainedPositions >= 0, "context");
+    require(start.trainedPositions >= 0 && start.origin.chunk >= 0, "context");
     require(within(start.shard.count, 1, mostShards) && within(start.shard.index, 0, start.shard.count), "shard");
 }
 
@@ -166,7 +174,7 @@ void check(const WindowTokens& tokens, const RunResults& run) {
 void check(const MemoryUse& use, const RunResults& run) {
     require(isIndex(use.lane, std::ssize(startOf(run).lanes)), "format");
     for (const int64_t amount : {use.tokens, use.codeBytes, use.scaleBytes, use.paddingBytes, use.unfilledBytes,
-                                 use.freeBytes, use.residualBytes}) {
+                                 use.freeBytes, use.residualBytes, use.stateBytes, use.expiredBytes}) {
         require(within(amount, 0, mostBytes), "memory size");
     }
     require(isAmount(use.bytesPerToken), "memory size");
@@ -189,6 +197,10 @@ void check(const KernelTime& time, const RunResults& run) {
 
 void check(const NoiseFloor& floor, const RunResults& run) {
     require(within(floor.positions, 0, startOf(run).ctx), "positions");
+}
+
+void check(const RunNote& /*note*/, const RunResults& run) {
+    require(startOf(run).notes.size() < mostNotes, "number of notes");
 }
 
 void check(const RunEnd& end, const RunResults& /*run*/) {

@@ -13,7 +13,7 @@ template <typename T, typename Structure>
 concept MaybeConst = std::same_as<std::remove_const_t<T>, Structure>;
 
 auto fieldsOf(MaybeConst<LayerInfo> auto& x) {
-    return std::tie(x.queryHeads, x.kvHeads, x.headDim, x.window);
+    return std::tie(x.queryHeads, x.kvHeads, x.headDim, x.window, x.kvSource);
 }
 
 auto fieldsOf(MaybeConst<SideInfo> auto& x) {
@@ -23,7 +23,8 @@ auto fieldsOf(MaybeConst<SideInfo> auto& x) {
 
 auto fieldsOf(MaybeConst<LaneInfo> auto& x) {
     return std::tie(x.name, x.sides, x.bitsPerValue, x.layers, x.about, x.flag, x.pageTokens, x.unpaged,
-                    x.residualTokens, x.sequenceBytes, x.mends, x.expands, x.tokenBytes, x.queryRanges, x.scaleGaps);
+                    x.residualTokens, x.sequenceBytes, x.mends, x.expands, x.tokenBytes, x.queryRanges, x.scaleGaps,
+                    x.weights);
 }
 
 auto fieldsOf(MaybeConst<Shard> auto& x) {
@@ -50,7 +51,7 @@ auto fieldsOf(MaybeConst<ValueStats> auto& x) {
 }
 
 auto fieldsOf(MaybeConst<LayerValues> auto& x) {
-    return std::tie(x.layer, x.heads);
+    return std::tie(x.layer, x.heads, x.endWindow);
 }
 
 auto fieldsOf(MaybeConst<ErrorSums> auto& x) {
@@ -66,7 +67,7 @@ auto fieldsOf(MaybeConst<HeadStats> auto& x) {
 }
 
 auto fieldsOf(MaybeConst<LayerStats> auto& x) {
-    return std::tie(x.lane, x.layer, x.heads);
+    return std::tie(x.lane, x.layer, x.heads, x.endWindow);
 }
 
 auto fieldsOf(MaybeConst<LaneScores> auto& x) {
@@ -83,7 +84,7 @@ auto fieldsOf(MaybeConst<WindowTokens> auto& x) {
 
 auto fieldsOf(MaybeConst<MemoryUse> auto& x) {
     return std::tie(x.lane, x.tokens, x.codeBytes, x.scaleBytes, x.paddingBytes, x.unfilledBytes, x.freeBytes,
-                    x.bytesPerToken, x.residualBytes, x.pages);
+                    x.bytesPerToken, x.residualBytes, x.pages, x.stateBytes, x.expiredBytes);
 }
 
 auto fieldsOf(MaybeConst<KernelTime> auto& x) {
@@ -94,12 +95,16 @@ auto fieldsOf(MaybeConst<NoiseFloor> auto& x) {
     return std::tie(x.kl, x.positions);
 }
 
+auto fieldsOf(MaybeConst<RunNote> auto& x) {
+    return std::tie(x.text);
+}
+
 auto fieldsOf(MaybeConst<RunEnd> auto& x) {
     return std::tie(x.outcome, x.message, x.seconds);
 }
 
 auto fieldsOf(MaybeConst<RunOrigin> auto& x) {
-    return std::tie(x.model, x.lanes, x.device, x.compute, x.threads);
+    return std::tie(x.model, x.lanes, x.device, x.compute, x.threads, x.textPath, x.tokensPath, x.chunk, x.textHash);
 }
 
 auto fieldsOf(MaybeConst<TokenTexts> auto& x) {

@@ -19,12 +19,16 @@
 // Lane 0 is the reference. Statistics are increments: records of the same lane and layer add up.
 namespace kvscope {
 
+// A layer without a cache of its own has no KV heads, and a recurrent one has no query heads either.
 struct LayerInfo {
     int queryHeads = 0;
     int kvHeads = 0;
     int headDim = 0;
     int window = 0;
+    int kvSource = -1;  // the earlier layer whose cache it reads, if any
 
+    bool ownsCache() const { return kvHeads > 0; }
+    bool isRecurrent() const { return queryHeads == 0; }
     bool operator==(const LayerInfo&) const = default;
 };
 
@@ -54,7 +58,7 @@ struct LaneInfo {
     int pageTokens = 0;               // 0 for the run's
     bool unpaged = false;             // its one page takes a whole window
     int residualTokens = 0;           // the most that it keeps unquantized between calls
-    // Entry i is what one sequence of 2^i tokens holds between calls.
+    // Entry i is what one sequence of 2^i tokens needs between calls.
     std::vector<int64_t> sequenceBytes{};
     int mends = -1;        // the lane whose fault it was added to mend, if any
     bool expands = false;  // its format asks for the cache to be dequantized before attention
@@ -62,6 +66,7 @@ struct LaneInfo {
     std::vector<float> tokenBytes{};   // in a full page
     std::vector<float> queryRanges{};  // the largest Q that a fixed scale holds; 0 if there is no such limit
     std::vector<ScaleGap> scaleGaps{};
+    std::string weights{};  // how it rounds them; empty if it runs them as stored
 
     const SideInfos& sidesIn(int layer) const { return layers.empty() ? sides : layers[layer]; }
     bool skips(int layer) const { return sidesIn(layer)[Keys].skipped && sidesIn(layer)[Values].skipped; }
@@ -75,6 +80,11 @@ struct RunOrigin {
     std::string device;
     std::string compute;
     int threads = 0;
+    // For resuming. With neither path, the built-in text.
+    std::string textPath{};
+    std::string tokensPath{};
+    int chunk = 0;
+    std::string textHash{};  // of all windows' tokens; empty if the run cannot be resumed
 };
 
 // Comes once, after the input has been checked and before all records but Progress.
@@ -131,6 +141,7 @@ struct ValueStats {
 struct LayerValues {
     int layer = 0;
     std::vector<std::array<ValueStats, sideCount>> heads;
+    int endWindow = 0;  // they reach up to the start of that window; 0 if they end inside the run's first
 };
 
 struct SideStats {
@@ -156,6 +167,7 @@ struct LayerStats {
     int lane = 0;
     int layer = 0;
     std::vector<HeadStats> heads;
+    int endWindow = 0;  // as in LayerValues
 };
 
 // One entry a position. Both floats are NaN where the lane's logits were not finite.
@@ -219,6 +231,9 @@ struct MemoryUse {
     double bytesPerToken = 0;   // of a full page, over all layers
     int64_t residualBytes = 0;  // beside the pool: pages of the tokens that the format keeps unquantized
     PageMap pages{};
+    int64_t stateBytes = 0;  // beside the pool: of recurrent layers
+    int64_t expiredBytes =
+        0;  // among the codes, scales and padding: of tokens that their layer's window has left behind
 };
 
 // Sums over some calls of one kernel in one window. Not sent if the timer gave no time.
@@ -359,6 +374,11 @@ struct NoiseFloor {
     int positions = 0;
 };
 
+// Joins the notes of the run's start, once.
+struct RunNote {
+    std::string text;
+};
+
 enum class Outcome : uint8_t { Finished, Stopped, Failed, Refused };
 
 // The last record, unless the worker died. Refused means bad input, and comes without a RunStart.
@@ -369,9 +389,9 @@ struct RunEnd {
 };
 
 // A record's place in this list is its kind in a stream: only ever append.
-using Record =
-    std::variant<RunStart, Progress, LayerValues, LayerStats, Scores, WindowTokens, MemoryUse, KernelTime, NoiseFloor,
-                 RunEnd, TokenTexts, HeadTensor, PromptReplies, KernelSource, KernelTimeline, DecodeSweep, DeviceList,
-                 RunEstimate, EngineCheck, Recall, Attribution, Tuning, ScaleAudit, LayerClues, VerdictCriteria>;
+using Record = std::variant<RunStart, Progress, LayerValues, LayerStats, Scores, WindowTokens, MemoryUse, KernelTime,
+                            NoiseFloor, RunEnd, TokenTexts, HeadTensor, PromptReplies, KernelSource, KernelTimeline,
+                            DecodeSweep, DeviceList, RunEstimate, EngineCheck, Recall, Attribution, Tuning, ScaleAudit,
+                            LayerClues, VerdictCriteria, RunNote>;
 
 }  // namespace kvscope

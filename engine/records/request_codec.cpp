@@ -68,6 +68,11 @@ CompareRequest requestFrom(const json::object_t& fields) {
         if (fields.contains(key)) number = decodeNumber(fields.at(key), key, least, most);
     };
     forEachField(request, readText, readNumber);
+    if (fields.contains("resumed_windows")) {
+        const std::vector<int> windows = decodeNumbers(fields.at("resumed_windows"), "resumed_windows", 0, anyCount);
+        if (windows.size() != 2) throw InputError("The request's resumed_windows must be two numbers.");
+        request.resumption = {windows.front(), windows.back()};
+    }
     if (fields.contains("formats")) {
         request.formats.clear();
         for (const json& format : fields.at("formats").get_ref<const json::array_t&>()) {
@@ -98,6 +103,7 @@ json jsonOf(const CompareRequest& request) {
     forEachField(
         request, [&](const char* key, const std::string& text) { fields[key] = encodeText(text); },
         [&](const char* key, int number, int /*least*/, int /*most*/) { fields[key] = number; });
+    if (const auto& resumed = request.resumption) fields["resumed_windows"] = {resumed->first, resumed->knownEnd};
     json& formats = fields["formats"] = json::array();
     for (const std::string& format : request.formats) formats.push_back(encodeText(format));
     return fields;
@@ -109,8 +115,10 @@ json jsonOf(const EarlierRun& run, std::string_view kind, const json::object_t& 
     fields["kind"] = kind;
     fields["first_ids"] = run.firstWindow;
     json& layers = fields["layers"] = json::array();
-    for (const LayerInfo& layer : run.layers)
+    for (const LayerInfo& layer : run.layers) {
         layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
+        if (layer.kvSource >= 0) layers.back().push_back(layer.kvSource);
+    }
     return fields;
 }
 
@@ -253,12 +261,13 @@ EarlierRun earlierRunFrom(const json& fields, const CompareRequest& request) {
         throw InputError("The request's first_ids must fill one window.");
     for (const json& layer : fields.at("layers").get_ref<const json::array_t&>()) {
         const std::vector<int> sizes = decodeNumbers(layer, "layer size", 0, largestCtx);
-        if (sizes.size() != 4 || sizes[0] * int64_t{sizes[1]} == 0 || sizes[2] == 0) {
+        if ((sizes.size() != 4 && sizes.size() != 5) || (sizes[1] > 0 && (sizes[0] == 0 || sizes[2] == 0))) {
             throw InputError("The request's layers must each have query heads, KV heads, a head size and a window.");
         }
-        run.layers.push_back({sizes[0], sizes[1], sizes[2], sizes[3]});
+        run.layers.push_back({sizes[0], sizes[1], sizes[2], sizes[3], sizes.size() > 4 ? sizes[4] : -1});
     }
-    if (run.layers.empty()) throw InputError("The request names no layers.");
+    if (std::ranges::none_of(run.layers, &LayerInfo::ownsCache))
+        throw InputError("The request names no layers with KV heads.");
     return run;
 }
 

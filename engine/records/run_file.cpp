@@ -6,6 +6,7 @@
 #include <deque>
 #include <format>
 #include <fstream>
+#include <functional>
 #include <future>
 #include <ranges>
 #include <system_error>
@@ -20,6 +21,10 @@ namespace {
 // Keeps a frame under the stream's limit with the most lanes.
 constexpr size_t positionsPerFrame = 4096;
 constexpr size_t readBytes = 1 << 18;
+constexpr std::string_view cutNote = "The file ends before the run does. These are the results up to there.";
+constexpr std::string_view damageNote = "These are the results up to a fault in the file.";
+
+using ByteSink = std::function<void(std::string_view)>;
 
 template <typename T>
 std::vector<T> slice(const std::vector<T>& list, size_t first, size_t count) {
@@ -40,34 +45,34 @@ Scores frameOf(const Scores& window, size_t first, TextInRun text) {
     return piece;
 }
 
-void writeText(OutputFile& file, const RunResults& results) {
-    for (const WindowTokens& window : results.tokens) file.write(encodeFrame(window));
+void writeText(const ByteSink& write, const RunResults& results) {
+    for (const WindowTokens& window : results.tokens) write(encodeFrame(window));
     auto tokens = results.tokenTexts | std::views::keys | std::ranges::to<std::vector>();
     std::ranges::sort(tokens);
     for (size_t first = 0; first < tokens.size(); first += TokenTexts::mostTokens) {
         TokenTexts texts{slice(tokens, first, TokenTexts::mostTokens), {}};
         for (const int32_t token : texts.tokens) texts.texts.push_back(results.tokenTexts.at(token));
-        file.write(encodeFrame(texts));
+        write(encodeFrame(texts));
     }
-    for (const PromptReplies& replies : results.replies) file.write(encodeFrame(replies));
-    for (const auto& tensor : results.tensors) file.write(encodeFrame(*tensor));
+    for (const PromptReplies& replies : results.replies) write(encodeFrame(replies));
+    for (const auto& tensor : results.tensors) write(encodeFrame(*tensor));
 }
 
-void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
+void writeRun(const ByteSink& write, const RunResults& results, TextInRun text) {
     const auto addAll = [&](const auto& records) {
-        for (const auto& record : records) file.write(encodeFrame(record));
+        for (const auto& record : records) write(encodeFrame(record));
     };
     const auto addMeasured = [&](const auto& layers) {
-        for (const auto& layer : layers) file.write(layer.heads.empty() ? "" : encodeFrame(layer));
+        for (const auto& layer : layers) write(layer.heads.empty() ? "" : encodeFrame(layer));
     };
     const auto addIfThere = [&](const auto& record) {
-        if (record) file.write(encodeFrame(*record));
+        if (record) write(encodeFrame(*record));
     };
     const PathRemover withoutPaths(results.start.value());
     const auto addPrivate = [&](const auto& record) {
-        if (record) file.write(encodeFrame(text == TextInRun::Kept ? *record : withoutPaths(*record)));
+        if (record) write(encodeFrame(text == TextInRun::Kept ? *record : withoutPaths(*record)));
     };
-    file.write(streamHeader());
+    write(streamHeader());
     addPrivate(results.start);
     // What the ranked table needs comes first, so that a cut copy still shows it.
     addIfThere(results.noiseFloor);
@@ -77,7 +82,7 @@ void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
     std::ranges::for_each(results.kernels, addAll);
     for (const Scores& window : results.scores) {
         for (size_t first = 0; first < window.lanes.front().kl.size(); first += positionsPerFrame) {
-            file.write(encodeFrame(frameOf(window, first, text)));
+            write(encodeFrame(frameOf(window, first, text)));
         }
     }
     addMeasured(results.values);
@@ -89,8 +94,13 @@ void writeRun(OutputFile& file, const RunResults& results, TextInRun text) {
     addPrivate(results.tuning);
     addIfThere(results.timeline);
     addPrivate(results.sweep);
-    if (text == TextInRun::Kept) writeText(file, results);
+    if (text == TextInRun::Kept) writeText(write, results);
     addPrivate(results.end);
+}
+
+OutputFile writeRunFile(const std::filesystem::path& path, const RunResults& results, TextInRun text) {
+    return writeFile(path,
+                     [&](OutputFile& file) { writeRun(std::bind_front(&OutputFile::write, &file), results, text); });
 }
 
 [[noreturn]] void refuseUnreadable(const std::string& name) {
@@ -138,12 +148,18 @@ GrowingRunFile::GrowingRunFile(std::filesystem::path path) : m_path(std::move(pa
     m_beside = std::filesystem::canonical(m_path, absent).replace_extension(std::format("partial-{}.kvs", getpid()));
 }
 
+void GrowingRunFile::beginWith(const RunResults& earlier) {
+    m_file = writeRunFile(m_path, earlier, TextInRun::Kept);
+    m_beside.clear();
+}
+
 void GrowingRunFile::append(const Record& record) {
     try {
         if (std::holds_alternative<RunStart>(record)) {
-            m_file.emplace(m_beside.empty() ? m_path : m_beside, m_path).write(streamHeader());
+            m_file.emplace(grown(), m_path).write(streamHeader());
         }
         if (m_file && !std::holds_alternative<Progress>(record)) m_file->write(encodeFrame(record));
+        m_holdsScores |= m_file && std::holds_alternative<Scores>(record);
     } catch (const std::runtime_error& error) {
         m_file.reset();
         m_fault = error.what();
@@ -154,21 +170,39 @@ bool GrowingRunFile::finish(const RunResults& results) {
     m_file.reset();
     if (!results.start) return false;
     if (isStream(m_path)) return m_fault.empty() ? true : throw std::runtime_error(m_fault);
-    const auto dropBeside = [&] {
-        std::error_code absent;
-        std::filesystem::remove(m_beside, absent);
-    };
     const bool replaces = m_beside.empty() || !results.scores.empty() || !results.partial();
-    // A cut copy is worth less than the room that it takes from this second try.
-    if (!m_fault.empty()) dropBeside();
-    if (replaces) saveRun(m_path, results, TextInRun::Kept);
-    dropBeside();
+    try {
+        if (replaces) saveRun(m_path, results, TextInRun::Kept);
+    } catch (const std::runtime_error& error) {
+        saveInTheRoomOfTheRecords(results, error.what());
+    }
+    std::error_code absent;
+    std::filesystem::remove(m_beside, absent);
     return replaces;
+}
+
+// On a full disk there is no room for a second file.
+void GrowingRunFile::saveInTheRoomOfTheRecords(const RunResults& results, const std::string& cause) {
+    std::error_code absent;
+    const uintmax_t room = std::filesystem::file_size(grown(), absent);
+    if (absent || room == 0) throw std::runtime_error(cause);
+    std::string bytes;
+    writeRun([&](std::string_view more) { bytes += more; }, results, TextInRun::Kept);
+    if (bytes.size() > room) {
+        if (!m_holdsScores && std::filesystem::remove(m_beside, absent)) throw std::runtime_error(cause);
+        const std::string_view rest = m_fault.empty() ? "" : " Make room, and 'kvscope-cli resume' completes it.";
+        throw std::runtime_error(
+            std::format("{} What was written until then is in {}.{}", cause, grown().string(), rest));
+    }
+    OutputFile file(grown(), m_path);
+    file.write(bytes);
+    file.sync();
+    if (!m_beside.empty()) std::filesystem::rename(m_beside, std::filesystem::canonical(m_path));
 }
 
 void saveRun(const std::filesystem::path& path, const RunResults& results, TextInRun text) {
     if (!results.start) throw InputError("There is no run to save yet. Start one first.");
-    writeFile(path, [&](OutputFile& file) { writeRun(file, results, text); });
+    writeRunFile(path, results, text);
 }
 
 RunResults openRun(const std::filesystem::path& path) {
@@ -182,16 +216,20 @@ RunResults openRun(std::istream& file, const std::string& name) {
     std::string note;
     try {
         const bool whole = readRecords(file, results);
-        if (!whole || !results.end) note = "The file ends before the run does. These are the results up to there.";
+        if (!whole || !results.end) note = cutNote;
     } catch (const InputError& error) {
         if (!results.start) throw InputError("Cannot open {}. {}", name, error.what());
-        note = std::format("These are the results up to a fault in the file. {}", error.what());
+        note = std::format("{} {}", damageNote, error.what());
     }
     if (file.bad()) refuseUnreadable(name);
     if (!results.start) throw InputError("{} is empty or cut short: it holds no run. Get it again.", name);
     std::vector<std::string>& notes = results.start->notes;
     if (!note.empty() && std::ranges::count(notes, note) == 0) notes.push_back(note);
     return results;
+}
+
+void forgetCut(RunStart& start) {
+    std::erase_if(start.notes, [](const std::string& note) { return note == cutNote || note.starts_with(damageNote); });
 }
 
 }  // namespace kvscope

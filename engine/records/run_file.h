@@ -16,20 +16,26 @@ public:
     // Touches nothing until RunStart arrives.
     explicit GrowingRunFile(std::filesystem::path path);
 
+    // In place of a RunStart: the file becomes this run at once, and grows from there. Throws if it cannot.
+    void beginWith(const RunResults& earlier);
     // Passes over Progress. Never throws for a failed write: the run goes on, and finish() tries again.
     void append(const Record& record);
     // Whether all records so far are on disk.
     bool whole() const { return m_file.has_value(); }
 
     // Puts the records' sums, which are far smaller, in the file's place. Returns false, and keeps an earlier file, if
-    // nothing was scored. Throws if the run cannot be written.
+    // nothing was scored. Throws if the run cannot be written, and says where the part that was written lies.
     bool finish(const RunResults& results);
 
 private:
+    const std::filesystem::path& grown() const { return m_beside.empty() ? m_path : m_beside; }
+    void saveInTheRoomOfTheRecords(const RunResults& results, const std::string& cause);
+
     std::filesystem::path m_path;
     std::filesystem::path m_beside;  // empty if the run grows at its own path
     std::optional<OutputFile> m_file;
     std::string m_fault;
+    bool m_holdsScores = false;
 };
 
 // Left out are the tokens, their texts, the candidates, the tensors, the replies, all paths and the end's message.
@@ -42,5 +48,7 @@ void saveRun(const std::filesystem::path& path, const RunResults& results, TextI
 RunResults openRun(const std::filesystem::path& path);
 // `name` is for messages.
 RunResults openRun(std::istream& file, const std::string& name);
+// Removes that note.
+void forgetCut(RunStart& start);
 
 }  // namespace kvscope

@@ -33,6 +33,7 @@ void addTo(RunResults& /*run*/, const DeviceList& /*devices*/) {}
 void addTo(RunResults& /*run*/, const RunEstimate& /*estimate*/) {}
 
 void addTo(RunResults& run, LayerValues&& values) {
+    run.values[values.layer].endWindow = values.endWindow;
     auto& heads = run.values[values.layer].heads;
     if (heads.empty()) return heads.swap(values.heads);
     for (size_t head = 0; head < heads.size(); ++head) {
@@ -41,6 +42,7 @@ void addTo(RunResults& run, LayerValues&& values) {
 }
 
 void addTo(RunResults& run, LayerStats&& stats) {
+    run.stats[stats.lane][stats.layer].endWindow = stats.endWindow;
     std::vector<HeadStats>& heads = run.stats[stats.lane][stats.layer].heads;
     if (heads.empty()) return heads.swap(stats.heads);
     for (size_t head = 0; head < heads.size(); ++head) merge(heads[head], stats.heads[head]);
@@ -79,6 +81,11 @@ void addTo(RunResults& run, const KernelTime& time) {
 
 void addTo(RunResults& run, const NoiseFloor& floor) {
     run.noiseFloor = floor;
+}
+
+void addTo(RunResults& run, RunNote&& note) {
+    std::vector<std::string>& notes = run.start.value().notes;
+    if (!std::ranges::contains(notes, note.text)) notes.push_back(std::move(note.text));
 }
 
 void addTo(RunResults& run, const RunEnd& end) {

@@ -92,6 +92,9 @@ std::string readTextFile(const fs::path& path, size_t limitBytes) {
         return *text;
     }
     const File file = openForReading(path);
+    std::error_code isAPipe;
+    if (const uintmax_t size = fs::file_size(path, isAPipe); !isAPipe && size > limitBytes)
+        refuseSize(path, limitBytes);
     std::string text;
     std::array<char, 1 << 16> block{};
     while (const size_t got = std::fread(block.data(), 1, block.size(), file.get())) {

@@ -66,7 +66,8 @@ private:
 
 // Writes beside the target and renames, so that a failure leaves an earlier file whole.
 void writeFile(const std::filesystem::path& path, std::string_view contents);
-void writeFile(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill);
+// Gives the file, still open, for what may follow.
+OutputFile writeFile(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill);
 
 // Lets a command refuse an output path before its long work. Changes nothing.
 void requireWritable(const std::filesystem::path& path);

@@ -117,11 +117,12 @@ void writeFile(const fs::path& path, std::string_view contents) {
     writeFile(path, [&](OutputFile& file) { file.write(contents); });
 }
 
-void writeFile(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
+OutputFile writeFile(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
     requireWritable(path);
     if (isStream(path)) {
         OutputFile stream(path, path);
-        return fill(stream);
+        fill(stream);
+        return stream;
     }
     const fs::path target = targetOf(path);
     const fs::path draft = draftFor(target);
@@ -134,6 +135,7 @@ void writeFile(const fs::path& path, const std::function<void(OutputFile&)>& fil
         unlink(draft.c_str());
         throw;
     }
+    return file;
 }
 
 void requireWritable(const fs::path& path) {

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "kernels/device_full.h"
+
 namespace kvscope::cuda {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr int oldestMajorVersion = 8;
 void check(cudaError_t status) {
     if (status == cudaSuccess) return;
     cudaGetLastError();  // or the next launch would report it again
-    if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+    if (status == cudaErrorMemoryAllocation) throw DeviceFull();
     throw std::runtime_error(std::string("The GPU failed: ") + cudaGetErrorString(status) + ". Try --device cpu.");
 }
 

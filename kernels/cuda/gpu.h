@@ -6,7 +6,7 @@
 
 namespace kvscope::cuda {
 
-// Throws std::bad_alloc if the device is out of memory, and std::runtime_error for other failures.
+// Throws DeviceFull if the device is out of memory, and std::runtime_error for other failures.
 void check(cudaError_t status);
 
 Buffer allocateUncleared(size_t bytes);
