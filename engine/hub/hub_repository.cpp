@@ -4,6 +4,7 @@
 #include <format>
 
 #include "engine/hub/blob_file.h"
+#include "engine/hub/rate_limit.h"
 #include "engine/support/input_error.h"
 #include "engine/support/wording.h"
 
@@ -55,18 +56,26 @@ void HubRepository::fetchOptional(const std::string& file) {
 }
 
 bool HubRepository::fetchWithin(const std::string& file, long askSeconds) {
-    try {
-        if (m_cache.has(file)) return true;
-        if (m_settings.offline) {
-            throw InputError(
-                "'{}' is not a folder, the hub cache {} lacks its {}, and HF_HUB_OFFLINE forbids a download. Check the "
-                "name, or unset HF_HUB_OFFLINE.",
-                m_name, m_settings.cache.string(), file);
-        }
-        const std::optional<RemoteFile> remote = ask(file, askSeconds);
+    std::optional<RemoteFile> remote;
+    if (m_cache.has(file)) return true;
+    reach(file, [&] {
+        remote = ask(file, askSeconds);
         if (remote) store(*remote);
+    });
+    return remote.has_value();
+}
+
+void HubRepository::reach(const std::string& file, const std::function<void()>& requests) {
+    if (m_settings.offline) {
+        throw InputError(
+            "'{}' is not a folder, the hub cache {} lacks its {}, and HF_HUB_OFFLINE forbids a download. Check the "
+            "name, or unset HF_HUB_OFFLINE.",
+            m_name, m_settings.cache.string(), file);
+    }
+    try {
+        if (!m_http) m_http = std::make_unique<HttpClient>(m_settings);
+        requests();
         m_hubAnswered = true;
-        return remote.has_value();
     } catch (const fs::filesystem_error& error) {
         throw InputError("Cannot use the hub cache at {}: {}. Set HF_HOME to a folder with room that you can write to.",
                          error.path1().string(), error.code().message());
@@ -79,11 +88,13 @@ bool HubRepository::fetchWithin(const std::string& file, long askSeconds) {
 }
 
 std::optional<HubRepository::RemoteFile> HubRepository::ask(const std::string& file, long limitSeconds) {
-    if (!m_http) m_http = std::make_unique<HttpClient>(m_settings);
+    std::string escaped;
+    for (const fs::path& part : fs::path(file)) escaped += '/' + HttpClient::escape(part);
     std::string url;
     const auto askAt = [&](const std::string& revision) {
-        url = std::format("{}/{}/resolve/{}/{}", m_settings.endpoint, m_name, revision, HttpClient::escape(file));
-        return m_http->head(url, limitSeconds, [&] { m_progress(file, 0, 0); });
+        url = std::format("{}/{}/resolve/{}{}", m_settings.endpoint, m_name, revision, escaped);
+        const auto request = [&] { return m_http->head(url, limitSeconds, [&] { m_progress(file, 0, 0); }); };
+        return limitSeconds > 0 ? request() : patiently(file, request);
     };
     // Some mirrors serve only the branch, so the commit is named only once the branch has left it.
     HttpReply reply = askAt("main");
@@ -102,6 +113,12 @@ std::optional<HubRepository::RemoteFile> HubRepository::ask(const std::string& f
         throw TransferError("the reply has no valid X-Repo-Commit and ETag, so this is not a hub (see HF_ENDPOINT)");
     }
     return remote;
+}
+
+HttpReply HubRepository::patiently(const std::string& file, const std::function<HttpReply()>& request) const {
+    return pastRateLimit(request, [&](std::chrono::seconds wait) {
+        m_progress(std::format("{} after a wait of {} s for the hub's rate limit", file, wait.count()), 0, 0);
+    });
 }
 
 void HubRepository::refuse(const HttpReply& reply, const std::string& file) const {
@@ -183,9 +200,12 @@ void HubRepository::download(const RemoteFile& remote, BlobFile& partial) {
     int64_t furthest = partial.size();
     for (int fruitless = 0; remote.size < 0 || partial.size() < remote.size;) {
         try {
-            const HttpReply reply = m_http->get(remote.url, partial.size(), sink, tick);
+            const HttpReply reply =
+                patiently(remote.name, [&] { return m_http->get(remote.url, partial.size(), sink, tick); });
             if (reply.status != 200 && reply.status != 206) refuse(reply, remote.name);
             return;
+        } catch (const RateLimited&) {
+            throw;
         } catch (const TransferError&) {
             fruitless = partial.size() > furthest ? 0 : fruitless + 1;
             furthest = std::max(furthest, partial.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "engine/catalog/hub_cache.h"
 #include "engine/hub/http_client.h"
@@ -11,7 +12,7 @@ namespace kvscope {
 class BlobFile;
 
 // A model on the hub, seen through the cache. All its files come from one commit: the one in the cache, or else the
-// newest. File names have no folder.
+// newest. The caller makes sure that a file's name stays within the repository.
 class HubRepository {
 public:
     HubRepository(std::string name, DownloadProgress progress);
@@ -24,6 +25,11 @@ public:
     // For a file that the model may lack. A model that was in the cache goes on without it if the hub is out of reach.
     void fetchOptional(const std::string& file);
 
+    // As the server names them.
+    std::vector<std::string> files();
+    // Shows ever more of the file's beginning until `isEnough`, which may throw, and keeps none of it.
+    void peek(const std::string& file, const std::function<bool(std::string_view)>& isEnough);
+
 private:
     struct RemoteFile {
         std::string name;
@@ -34,7 +40,9 @@ private:
     };
 
     bool fetchWithin(const std::string& file, long askSeconds);
+    void reach(const std::string& file, const std::function<void()>& requests);
     std::optional<RemoteFile> ask(const std::string& file, long limitSeconds);
+    HttpReply patiently(const std::string& file, const std::function<HttpReply()>& request) const;
     void store(const RemoteFile& remote);
     void download(const RemoteFile& remote, BlobFile& partial);
     bool isIntact(const RemoteFile& remote, const std::filesystem::path& path) const;

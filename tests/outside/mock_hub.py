@@ -1,6 +1,8 @@
 """A hub on loopback. Like the real one, it sends large files to a second server, and names them by their SHA-256."""
 
 import hashlib
+import json
+import re
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,11 +10,12 @@ from urllib.parse import quote, unquote
 
 MODEL = "owner/small"
 COMMIT = "c0" * 20
+LARGE = (".safetensors", ".gguf")
 HOSTS = {"hub": "127.0.0.1", "storage": "127.0.0.2"}
 
 
 def etag_of(name, contents):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(contents).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(contents) + contents).hexdigest()
 
@@ -56,6 +59,7 @@ class MockHub:
         self.serves_ranges = True
         self.token = None
         self.failure = None  # (status, headers) for every request
+        self.override = lambda request: None  # may give (status, headers) in place of one answer
         self.forced_headers = {}
         self.deliver = lambda request, body: body  # may cut or change what is sent
         self.servers = {role: ThreadingHTTPServer((host, 0), Handler) for role, host in HOSTS.items()}
@@ -77,14 +81,16 @@ class MockHub:
         ]
 
     def answer(self, request):
-        if self.failure:
-            return *self.failure, b"A page about the failure"
+        if failure := self.failure or self.override(request):
+            return *failure, b"A page about the failure"
         if request.server == "hub" and self.token and request.authorization != f"Bearer {self.token}":
             return 401, {"X-Error-Code": "GatedRepo"}, b""
-        *place, revision, name = request.path.split("/")
-        commit = self.main if revision == "main" else revision
-        if "/".join(place) not in (f"/{MODEL}/resolve", "/bytes"):
+        if request.path.startswith(f"/api/models/{MODEL}/revision/"):
+            return 200, {}, json.dumps({"siblings": [{"rfilename": name} for name in self.commits[self.main]]}).encode()
+        if not (parts := re.fullmatch(f"(/{MODEL}/resolve|/bytes)/([^/]+)/(.+)", request.path)):
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        place, revision, name = parts.groups()
+        commit = self.main if revision == "main" else revision
         if commit not in self.commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         if name not in self.commits[commit]:
@@ -92,9 +98,9 @@ class MockHub:
 
         contents = self.commits[commit][name]
         etag = f'"{etag_of(name, contents)}"'
-        if self.redirects and place[-1] == "resolve":
+        if self.redirects and place != "/bytes":
             location, headers = f"/bytes/{commit}/{quote(name)}", {"X-Repo-Commit": commit, "X-Linked-Etag": etag}
-            if not name.endswith(".safetensors"):
+            if not name.endswith(LARGE):
                 return 307, {**headers, "Location": location}, b"Moved"
             return (
                 302,

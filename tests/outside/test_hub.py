@@ -246,6 +246,75 @@ def test_a_refusal_is_explained_without_the_token(run, server, cache, failure, s
     assert not cache.exists()
 
 
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+@pytest.mark.parametrize("headers", [{"RateLimit": '"resolvers";r=0;t=0'}, {"Retry-After": 0}], ids=["hub", "mirror"])
+def test_a_rate_limit_is_waited_out(run, server, files, stored, method, headers):
+    refusals = [(429, headers)] * 3
+    server.override = lambda r: refusals.pop() if refusals and r.method == method and WEIGHTS in r.path else None
+    run()
+    assert refusals == [] and snapshot_of(stored) == files
+
+
+@pytest.mark.parametrize(("seconds", "requests"), [(0, 4), (3600, 1)], ids=["never lifts", "too long"])
+def test_a_rate_limit_that_lasts_is_explained(run, server, seconds, requests):
+    server.failure = 429, {"RateLimit": f'"resolvers"; r=0; t={seconds}'}
+    message = run(status=1).stderr
+    assert "rate limit" in message and "HF_TOKEN" in message
+    assert len(server.requests) == requests
+
+
+def test_a_redirect_that_never_ends(run, server):
+    server.override = lambda request: (307, {"Location": request.path})
+    assert "redirects" in run(status=1).stderr
+    assert len(server.requests) == 11
+
+
+def test_a_redirect_to_a_local_file_is_not_followed(run, server, files, stored, tmp_path):
+    private = tmp_path / "private"
+    private.write_bytes(files[WEIGHTS])
+    server.override = lambda request: (302, {"Location": private.as_uri()}) if request.server == "storage" else None
+    assert "file" in run(status=1).stderr
+    assert WEIGHTS not in snapshot_of(stored)
+
+
+def test_a_moved_model_keeps_the_token_on_the_hub(run, server):
+    server.token, old = TOKEN, "owner/former"
+    server.override = lambda r: (307, {"Location": r.path.replace(old, MODEL)}) if old in r.path else None
+    run(model=old, HF_TOKEN=TOKEN)
+    assert {(r.server, r.authorization) for r in server.requests} == {("hub", f"Bearer {TOKEN}"), ("storage", None)}
+
+
+def test_a_file_longer_than_announced_is_discarded(run, server, stored):
+    server.forced_headers = {"X-Linked-Size": 10}
+    assert "larger than the hub announced" in run(status=1).stderr
+    assert list(stored.glob("snapshots/*/*")) == []
+
+
+def test_two_runs_at_once_download_each_file_once(run, server, files, stored):
+    both_asked = threading.Barrier(2, timeout=60)
+
+    def meet(request):
+        if request.method == "HEAD" and request.path.endswith(f"main/{WEIGHTS}"):
+            both_asked.wait()
+
+    server.override = meet
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: run().stdout, range(2))
+    assert first == second and snapshot_of(stored) == files
+    assert [len(server.downloads(f"/{name}")) for name in files] == [1] * len(files)
+
+
+def test_a_models_code_is_neither_fetched_nor_run(run, server, files, stored, tmp_path):
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
+    config = json.loads(files["config.json"]) | {"auto_map": {"AutoModelForCausalLM": "modeling.Model"}}
+    files |= {"config.json": json.dumps(config).encode(), "modeling.py": code, "pytorch_model.bin": code}
+    run()
+    assert not any(request.path.endswith((".py", ".bin")) for request in server.requests)
+    (stored / "snapshots" / COMMIT / "modeling.py").write_bytes(code)
+    run(model=stored / "snapshots" / COMMIT)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_offline_asks_nothing(run, server):
     assert "HF_HUB_OFFLINE" in run(status=2, HF_HUB_OFFLINE="yes").stderr
     assert server.requests == []
