@@ -1,5 +1,6 @@
 #include <QTemporaryDir>
 #include <QTest>
+#include <ranges>
 
 #include "engine/jobs/corpus.h"
 #include "engine/jobs/serve.h"
@@ -20,6 +21,12 @@ public:
 
     std::map<int, std::vector<int>> byLane;
 };
+
+std::vector<float> valuesIn(Backend& backend, Rows rows) {
+    std::vector<float> values(static_cast<size_t>(rows.count) * rows.width);
+    backend.download(values.data(), rows.data, std::span(values).size_bytes());
+    return values;
+}
 
 }  // namespace
 
@@ -85,6 +92,72 @@ private Q_SLOTS:
         const auto near = [](float one, float other) { return std::abs(one - other) < 1e-4F; };
         QVERIFY(std::ranges::equal(logits[1], logits[2], near));
         QVERIFY(!std::ranges::equal(logits[1], logits[0], near));
+    }
+
+    void lanesShareAPromptThatTheyReadUnquantized_data() {
+        QTest::addColumn<QString>("format");
+        QTest::addColumn<int>("firstStep");
+        for (const char* name : {"mlx:4bit+group=32", "transformers:fp8", "kivi:2bit", "q4_0+raw=prompts"})
+            QTest::newRow(name) << name << ctx / 2;
+        for (const char* name : {"q4_0", "vllm:fp8", "q4_0+raw=prompts+rotate=32", "fp16"})
+            QTest::newRow(name) << name << ctx;
+    }
+
+    void lanesShareAPromptThatTheyReadUnquantized() {
+        QFETCH(const QString, format);
+        QFETCH(const int, firstStep);
+        ModelSetup setup(m_quiet, m_request.model, parseLanes("fp32", {format.toStdString(), "q8_0"}),
+                         m_request.device);
+        const Model model = setup.loadModel();
+        const std::vector<int32_t> tokens = Corpus(m_request, ctx, setup).window(0);
+        ForwardPass pass(setup.backend(), model, setup.plan(windowDemand(ctx)));
+        StepObserver unobserved;
+        const LaneStep whole{{windowFeed(pass.restart(), ctx, ctx)}, tokens};
+        QCOMPARE(pass.stepTokensOf(whole.feeds.front()), firstStep);
+        pass.stepApart(std::vector(3, whole), unobserved);
+        const std::vector<float> apart = valuesIn(setup.backend(), pass.logits(ctx - 2, 1));
+
+        std::vector<float> together;
+        const auto keepLast = [&](Rows /*logits*/, Range positions) {
+            together = valuesIn(setup.backend(), pass.logits(positions.end - 1 - firstStep % ctx, 1));
+        };
+        walkWindow(pass, tokens, {.seeLogits = keepLast}, m_quiet, {});
+        // Rounding can flip a code, so the measure is what the format itself changes.
+        double bySharing = 0;
+        double byFormat = 0;
+        for (int token = 0; token < tinyVocabulary; ++token) {
+            bySharing += std::abs(together.at(tinyVocabulary + token) - apart[tinyVocabulary + token]);
+            byFormat += std::abs(apart[token] - apart[tinyVocabulary + token]);
+        }
+        QCOMPARE_LT(bySharing, 1e-3 * byFormat);
+    }
+
+    void keepsAsManyLayersAsFit() {
+        const WeightSizes sizes{100, {10, 10, 10, 30, 10, 10, 10}};
+        QCOMPARE(sizes.residentLayersIn(190), 7);
+        QCOMPARE(sizes.residentLayersIn(189), 4);
+        QCOMPARE(sizes.heldWith(4), size_t{180});
+        QCOMPARE(sizes.residentLayersIn(175), 1);
+        QCOMPARE(sizes.least(), size_t{160});
+    }
+
+    void streamedLayersGiveTheSameLogits() {
+        const ModelSetup setup(m_quiet, m_request.model, parseLanes("bf16", {"q4_0"}), m_request.device);
+        const auto logitsWith = [&](int residentLayers) {
+            const Model model(setup.backend(), openCheckpoint(m_request.model, setup.description()), residentLayers,
+                              [](double) {});
+            ForwardPass pass(setup.backend(), model, setup.plan({1, ctx, ctx / 2, ctx / 3}));
+            std::vector<float> all;
+            const auto keep = [&](Rows logits, Range /*positions*/) {
+                all.append_range(valuesIn(setup.backend(), logits));
+            };
+            walkWindow(pass, std::views::iota(0, ctx) | std::ranges::to<std::vector>(), {.seeLogits = keep}, m_quiet,
+                       {});
+            return all;
+        };
+        const std::vector<float> resident = logitsWith(tinyLayers);
+        QCOMPARE(std::ssize(resident), 2 * scoredCount(ctx) * tinyVocabulary);
+        for (int layers = 0; layers < tinyLayers; ++layers) QVERIFY(logitsWith(layers) == resident);
     }
 
     void formatsThatDoNotFitTogetherTakeTurns() {
