@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
 #include "kernels/cuda/launches.h"
+#include "kernels/cuda/weights.h"
+
+#include "kernels/device_full.h"
 
 namespace kvscope::cuda {
 namespace {
@@ -16,7 +20,7 @@ constexpr size_t convertedSlabBytes = size_t{64} << 20;
 constexpr int slabRowMultiple = 128;
 
 void checkBlas(cublasStatus_t status) {
-    if (status == CUBLAS_STATUS_ALLOC_FAILED) throw std::bad_alloc();
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) throw DeviceFull();
     if (status == CUBLAS_STATUS_SUCCESS) return;
     throw std::runtime_error(std::string("cuBLASLt failed: ") + cublasLtGetStatusString(status) +
                              ". Try --device cpu.");
@@ -36,23 +40,96 @@ uint32_t alignmentOf(const Rows& rows) {
     return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(rows.data) | strideBytes | mostThatMatters);
 }
 
+Rows denseIn(Scratch& scratch, Scalar type, int count, int width) {
+    return {scratch.atLeast(static_cast<size_t>(count) * width * bytesOf(type)), type, count, width, width};
+}
+
+using Bytes = std::span<const std::byte>;
+
+Bytes bytesOfDense(const PackedWeights& weights) {
+    return {weights.dense().data, weights.rows * weights.codes.lineBytes};
+}
+
+Bytes rowOrderOf(const PackedWeights& weights) {
+    return std::as_bytes(std::span(weights.rowOrder, weights.rowOrder ? weights.firstRow + weights.rows : 0));
+}
+
+// The host's bytes that go into one buffer, and where each run of them lands.
+class Cargo {
+public:
+    // Straight after the last.
+    size_t append(Bytes bytes) {
+        m_runs.push_back(bytes);
+        return std::exchange(m_size, m_size + bytes.size());
+    }
+
+    void align() {
+        static constexpr std::array<std::byte, 256> padding{};
+        append(std::span(padding).first(roundUp(m_size, padding.size()) - m_size));
+    }
+
+    // Slices of one packed tensor share it.
+    size_t addOnce(Bytes bytes) {
+        const std::pair key(bytes.data(), bytes.size());
+        if (!m_places.contains(key)) {
+            align();
+            m_places[key] = append(bytes);
+        }
+        return m_places[key];
+    }
+
+    std::span<const Bytes> runs() const { return m_runs; }
+
+private:
+    std::vector<Bytes> m_runs;
+    std::map<std::pair<const std::byte*, size_t>, size_t> m_places;
+    size_t m_size = 0;
+};
+
+bool continuesDense(const PackedWeights& segment, const PackedWeights& part) {
+    return segment.isDense() && part.isDense() && segment.codes.type == part.codes.type;
+}
+
 }  // namespace
 
-DeviceMatrix::DeviceMatrix(WeightUploader& uploader, std::span<const HostTensor> hostParts,
-                           std::span<const float> hostBias) {
-    for (auto part = hostParts.begin(); part != hostParts.end();) {
-        const auto end = std::find_if(part, hostParts.end(), [&](const auto& next) { return next.type != part->type; });
-        Rows segment{.type = part->type, .width = part->columns, .stride = part->columns};
-        std::vector<std::span<const std::byte>> runs;
-        for (; part != end; ++part) {
-            runs.emplace_back(part->data, part->bytes());
-            segment.count += part->rows;
+DeviceMatrix::DeviceMatrix(WeightUploader& uploader, std::span<const HostMatrix> hostParts,
+                           std::span<const float> hostBias)
+    : m_declaredInputs(declaredInputsOf(hostParts)) {
+    Cargo cargo;
+    std::vector<size_t> denseStarts;  // by segment
+    for (const HostMatrix& hostPart : hostParts) {
+        const PackedWeights& part = hostPart.packed();
+        m_outputs += part.rows;
+        if (!m_segments.empty() && continuesDense(m_segments.back(), part)) {
+            m_segments.back().rows += part.rows;
+            cargo.append(bytesOfDense(part));
+            continue;
         }
-        segment.data = m_buffers.emplace_back(uploader.place(runs)).get();
-        m_segments.push_back(segment);
-        m_outputs += segment.count;
+        m_segments.push_back(part);
+        cargo.align();
+        denseStarts.push_back(part.isDense() ? cargo.append(bytesOfDense(part)) : 0);
+        if (part.isDense()) continue;
+        for (const Bytes tensor : hostPart.tensors()) cargo.addOnce(tensor);
+        cargo.addOnce(rowOrderOf(part));
     }
-    if (!hostBias.empty()) m_bias = uploader.place(std::array{std::as_bytes(hostBias)});
+    cargo.addOnce(std::as_bytes(hostBias));
+    m_buffer = uploader.place(cargo.runs());
+
+    const auto onDevice = [&](Bytes bytes) { return bytes.empty() ? nullptr : m_buffer.get() + cargo.addOnce(bytes); };
+    m_bias = reinterpret_cast<const float*>(onDevice(std::as_bytes(hostBias)));
+    for (size_t index = 0; index < m_segments.size(); ++index) {
+        PackedWeights& segment = m_segments[index];
+        if (segment.isDense()) {
+            segment.codes.data = m_buffer.get() + denseStarts[index];
+            segment.firstRow = 0;
+            continue;
+        }
+        for (WeightPlane* plane : {&segment.codes, &segment.scales, &segment.zeros})
+            plane->data = onDevice({plane->data, plane->bytes()});
+        const std::span groups(segment.groups, segment.groups != nullptr ? segment.columns : 0);
+        segment.groups = reinterpret_cast<const int32_t*>(onDevice(std::as_bytes(groups)));
+        segment.rowOrder = reinterpret_cast<const int32_t*>(onDevice(rowOrderOf(segment)));
+    }
 }
 
 Multiplier::Multiplier(const Gpu& gpu) : m_gpu(gpu) {
@@ -61,25 +138,50 @@ Multiplier::Multiplier(const Gpu& gpu) : m_gpu(gpu) {
     m_handle.reset(handle);
 }
 
-void Multiplier::project(Rows in, const DeviceMatrix& matrix, Rows out, bool adds) {
+void Multiplier::project(Rows in, const Linear& linear, Rows out, bool adds) {
     if (in.count == 0) return;
+    const auto& matrix = dynamic_cast<const DeviceMatrix&>(linear.matrix);
+    const LinearPrecision& precision = linear.precision;
+    const GroupRounding& inputs = precision.declaredInputs ? matrix.declaredInputs() : precision.inputs;
+    if (inputs.type != RoundedType::Kept) {
+        const Rows rounded = denseIn(m_roundedInputs, in.type, in.count, in.width);
+        roundRows(m_gpu, std::exchange(in, rounded), inputs, rounded);
+    }
     if (matrix.bias() != nullptr) applyBias(m_gpu, matrix.bias(), std::exchange(adds, true), out);
-    const size_t bytesPerRow = static_cast<size_t>(in.width) * bytesOf(in.type);
+    const bool rounds = precision.weights.type != RoundedType::Kept;
+    const size_t bytesPerRow = static_cast<size_t>(in.width) * bytesOf(rounds ? Scalar::F32 : in.type);
     const int convertedRows = roundUp(static_cast<int>(divideUp(convertedSlabBytes, bytesPerRow)), slabRowMultiple);
     int output = 0;
-    for (const Rows& segment : matrix.segments()) {
-        const int slabRows = segment.type == in.type ? segment.count : convertedRows;
-        for (int first = 0; first < segment.count; first += slabRows) {
-            Rows weights = segment.slice(first, std::min(slabRows, segment.count - first));
-            if (weights.type != in.type) {
-                const Rows converted{m_converted.atLeast(weights.count * bytesPerRow), in.type, weights.count, in.width,
-                                     in.width};
-                copyRows(m_gpu, std::exchange(weights, converted), nullptr, converted);
-            }
+    for (const PackedWeights& segment : matrix.segments()) {
+        const bool isReady = !rounds && segment.isDense() && segment.dense().type == in.type;
+        const int slabRows = isReady ? segment.rows : convertedRows;
+        for (int first = 0; first < segment.rows; first += slabRows) {
+            const PackedWeights slab = segment.slice(first, std::min(slabRows, segment.rows - first));
+            const Rows weights = isReady ? slab.dense() : expanded(slab, precision.weights, in.type);
             multiply(in, weights, out.columns(output, weights.count), adds);
             output += weights.count;
         }
     }
+}
+
+void Multiplier::embed(const DeviceMatrix& table, const int32_t* tokens, Rows out) {
+    const PackedWeights& entries = table.segments().front();
+    entries.isDense() ? copyRows(m_gpu, entries.dense(), tokens, out) : expandWeights(m_gpu, entries, tokens, out);
+}
+
+Rows Multiplier::expanded(const PackedWeights& weights, const GroupRounding& rounding, Scalar type) {
+    const Rows out = denseIn(m_converted, type, weights.rows, weights.columns);
+    if (rounding.type == RoundedType::Kept) {
+        weights.isDense() ? copyRows(m_gpu, weights.dense(), nullptr, out)
+                          : expandWeights(m_gpu, weights, nullptr, out);
+    } else if (weights.isDense()) {
+        roundRows(m_gpu, weights.dense(), rounding, out);
+    } else {
+        const Rows unrounded = denseIn(m_unrounded, Scalar::F32, weights.rows, weights.columns);
+        expandWeights(m_gpu, weights, nullptr, unrounded);
+        roundRows(m_gpu, unrounded, rounding, out);
+    }
+    return out;
 }
 
 void Multiplier::multiply(Rows in, Rows weights, Rows out, bool adds) {
