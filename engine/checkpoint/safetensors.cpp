@@ -162,11 +162,14 @@ HostTensor SafetensorsFile::floats(const std::string& name) {
         throw InputError("The tensor {} in {} has more than the limit of {} rows or columns. Use a smaller one.", name,
                          m_path.string(), INT_MAX);
     }
-    const std::byte* data = tensor.bytes.data();
-    if (reinterpret_cast<uintptr_t>(data) % bytesOf(*type) != 0) {
-        data = m_alignedCopies.try_emplace(name, tensor.bytes.begin(), tensor.bytes.end()).first->second.data();
-    }
-    return {data, *type, static_cast<int>(rows), static_cast<int>(columns)};
+    return {alignedBytes(name), *type, static_cast<int>(rows), static_cast<int>(columns)};
+}
+
+const std::byte* SafetensorsFile::alignedBytes(const std::string& name) {
+    const StoredTensor& tensor = m_tensors.at(name);
+    const int alignment = divideUp(findDtype(tensor.dtype)->bits, CHAR_BIT);
+    if (reinterpret_cast<uintptr_t>(tensor.bytes.data()) % alignment == 0) return tensor.bytes.data();
+    return m_alignedCopies.try_emplace(name, tensor.bytes.begin(), tensor.bytes.end()).first->second.data();
 }
 
 void writeSafetensors(const fs::path& path, const std::map<std::string, StoredTensor>& tensors) {

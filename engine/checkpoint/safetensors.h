@@ -29,6 +29,8 @@ public:
     // The first dimension gives the rows (of a vector: one) and the rest the columns. Refuses a missing tensor and a
     // type other than F32, F16 or BF16. The view lasts as long as the file.
     HostTensor floats(const std::string& name);
+    // Of a tensor that is there, aligned to its type.
+    const std::byte* alignedBytes(const std::string& name);
 
 private:
     std::filesystem::path m_path;

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/zero_fill.h"
 
 #include <algorithm>
+#include <array>
 #include <format>
 
 #include "engine/support/input_error.h"
@@ -28,27 +29,35 @@ bool hasGap(Bytes bytes) {
     return allZero(bytes.last(length));
 }
 
+bool holdsWeights(const std::string& name) {
+    constexpr std::array endings{"weight", "weight_packed", "_proj", "_proj_blocks"};
+    return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
 }  // namespace
 
-std::string checkForZeroFill(const std::vector<SafetensorsFile>& files) {
+std::string checkForZeroFill(const std::string& name, const StoredTensor& tensor, bool ofVocabulary,
+                             const std::filesystem::path& file) {
+    const Bytes bytes = tensor.bytes;
+    if (!holdsWeights(name)) return {};
+    if (!hasGap(bytes.first(bytes.size() - (ofVocabulary ? bytes.size() / partsOfVocabulary : 0)))) return {};
+    if ((ofVocabulary || tensor.shape.size() == 1) && allZero(bytes)) {
+        throw InputError("The tensor {} in {} is all zeros, as after a download that broke off. {}", name,
+                         file.string(), adviceToReplace(file, "Download or copy it again."));
+    }
+    return std::format(
+        "The weights hold long runs of zeros, first in {} of {}. Unless the model is pruned, its download broke off "
+        "and the results are void: get that file again.",
+        name, file.filename().string());
+}
+
+std::string checkForZeroFill(std::span<const TensorShelf::Entry> tensors, bool normsMayBeZero) {
     std::string warning;
-    for (const SafetensorsFile& file : files) {
-        for (const auto& [name, tensor] : file.tensors()) {
-            if (!name.ends_with(".weight")) continue;
-            const Bytes bytes = tensor.bytes;
-            const bool ofVocabulary = name.ends_with("embed_tokens.weight") || name == "lm_head.weight";
-            if (!hasGap(bytes.first(bytes.size() - (ofVocabulary ? bytes.size() / partsOfVocabulary : 0)))) continue;
-            if ((ofVocabulary || tensor.shape.size() == 1) && allZero(bytes)) {
-                throw InputError("The tensor {} in {} is all zeros, as after a download that broke off. {}", name,
-                                 file.path().string(), adviceToReplace(file.path(), "Download or copy it again."));
-            }
-            if (!warning.empty()) continue;
-            warning = std::format(
-                "The weights hold long runs of zeros, first in {} of {}. Unless the model is pruned, its download "
-                "broke "
-                "off and the results are void: get that file again.",
-                name, file.path().filename().string());
-        }
+    for (const auto& [name, tensor, file] : tensors) {
+        if (tensor->shape.size() == 1 && normsMayBeZero) continue;
+        const bool ofVocabulary = name.contains("embed_tokens") || name.ends_with("lm_head.weight");
+        const std::string found = checkForZeroFill(name, *tensor, ofVocabulary, file->path());
+        if (warning.empty()) warning = found;
     }
     return warning;
 }

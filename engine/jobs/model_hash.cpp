@@ -26,10 +26,8 @@ std::string sampledHashOf(std::string start, const std::map<std::string, StoredT
     return sha256Of(std::as_bytes(std::span(start)));
 }
 
-std::string modelHashOf(const std::filesystem::path& config, std::span<const SafetensorsFile> files) {
-    std::map<std::string, StoredTensor> tensors;
-    for (const SafetensorsFile& file : files) tensors.insert_range(file.tensors());
-    return sampledHashOf(std::string(charactersOf(MappedFile(config).bytes())), tensors);
+std::string modelHashOf(const TensorStock& stock) {
+    return sampledHashOf(stock.settings(), stock.stored());
 }
 
 }  // namespace kvscope
