@@ -11,7 +11,9 @@
 #include "app/window/format_texts.h"
 #include "engine/format/engines.h"
 #include "engine/format/plan_file.h"
+#include "engine/format/typed_values.h"
 #include "engine/support/files.h"
+#include "engine/support/wording.h"
 #include "views/plain_label.h"
 
 namespace kvscope {
@@ -50,6 +52,7 @@ FormatPicker::FormatPicker(const std::vector<std::string>& ticked)
     layout->addLayout(typingRow());
     layout->addLayout(sidesRow());
     layout->addLayout(plansRow());
+    layout->addLayout(weightsRow());
     checkTyped();
     connect(m_list, &FormatList::tickedChanged, this, &FormatPicker::changed);
 }
@@ -127,6 +130,45 @@ QLayout* FormatPicker::plansRow() {
     return row;
 }
 
+QLayout* FormatPicker::weightsRow() {
+    auto* row = new QHBoxLayout;
+    row->addWidget(new QLabel("Weights"));
+    const auto addLayers = [&](const QString& name, const QString& layers) {
+        auto* choice = new QComboBox;
+        choice->setObjectName(name);
+        choice->setAccessibleName("Weights of " + layers);
+        choice->setToolTip(
+            plainTooltip("Also runs the reference and each ticked format, plans aside, with the weights of the " +
+                         layers + " layers rounded so. In w4a8, weights have 4 bits and activations 8."));
+        choice->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        for (const std::string_view type : split(weightTypeNames, '|'))
+            choice->addItem(layers + ": " + toQString(type), toQString(type));
+        choice->view()->setMinimumWidth(choice->sizeHint().width());
+        connect(choice, &QComboBox::currentIndexChanged, this, &FormatPicker::changed);
+        row->addWidget(choice, 1);
+        return choice;
+    };
+    m_attentionWeights = addLayers("attentionWeights", "attention");
+    m_mlpWeights = addLayers("mlpWeights", "MLP");
+    return row;
+}
+
+std::vector<std::string> FormatPicker::lanes(const std::string& reference) const {
+    std::vector<std::string> names = formats();
+    const std::string attention = m_attentionWeights->currentData().toString().toStdString();
+    const std::string mlp = m_mlpWeights->currentData().toString().toStdString();
+    std::vector<std::string> parts;
+    if (m_attentionWeights->currentIndex() > 0) parts.push_back("attention=" + attention);
+    if (m_mlpWeights->currentIndex() > 0) parts.push_back("mlp=" + mlp);
+    if (parts.empty() || isPlanFile(reference)) return names;
+    std::vector<std::string> caches = names;
+    std::erase_if(caches, isPlanFile);
+    for (std::string& name : crossedWithWeights(caches, reference, {attention == mlp ? mlp : joined(parts, ",")})) {
+        if (!std::ranges::contains(names, name)) names.push_back(std::move(name));
+    }
+    return names;
+}
+
 std::vector<std::string> FormatPicker::formats() const {
     std::vector<std::string> names;
     for (const QString& name : m_list->ticked()) names.push_back(name.toStdString());
@@ -134,6 +176,11 @@ std::vector<std::string> FormatPicker::formats() const {
 }
 
 void FormatPicker::setFormats(const std::vector<std::string>& formats) {
+    for (QComboBox* choice : {m_attentionWeights, m_mlpWeights}) choice->setCurrentIndex(0);
+    tickOnly(formats);
+}
+
+void FormatPicker::tickOnly(const std::vector<std::string>& formats) {
     m_filter->clear();
     m_list->tickOnly(toQStrings(formats));
     m_list->filter({});
@@ -144,7 +191,7 @@ void FormatPicker::tickFormatsOf(const std::string& engine) {
     const QStringList known = presetNames();
     std::ranges::copy_if(formats(), std::back_inserter(names),
                          [&](const std::string& name) { return !known.contains(toQString(name)); });
-    setFormats(names);
+    tickOnly(names);
 }
 
 // In one spelling, so that a format is listed once; a plan by a path that holds wherever the next start is.

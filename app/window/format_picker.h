@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+class QComboBox;
 class QLabel;
 class QLineEdit;
 class QPushButton;
@@ -20,6 +21,9 @@ public:
     explicit FormatPicker(const std::vector<std::string>& ticked);
 
     std::vector<std::string> formats() const;
+    // The ticked formats, and then the reference and each that is no plan with the chosen weights.
+    std::vector<std::string> lanes(const std::string& reference) const;
+    // The weights go back to those stored, since these names hold their own.
     void setFormats(const std::vector<std::string>& formats);
     // Ticks what the engine offers, or the usual formats without one. The user's own stay ticked.
     void tickFormatsOf(const std::string& engine);
@@ -31,6 +35,8 @@ signals:
 
 private:
     QLayout* headingRow();
+    QLayout* weightsRow();
+    void tickOnly(const std::vector<std::string>& formats);
     QLayout* typingRow();
     QLayout* sidesRow();
     QLayout* plansRow();
@@ -46,6 +52,8 @@ private:
     QLineEdit* m_typed;
     QPushButton* m_add;
     QPushButton* m_savePlan;
+    QComboBox* m_attentionWeights = nullptr;
+    QComboBox* m_mlpWeights = nullptr;
 };
 
 }  // namespace kvscope

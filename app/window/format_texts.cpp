@@ -18,7 +18,8 @@ FormatCheck checkFormat(const QString& typed) {
         const Format format = parseFormat(typed.toStdString());
         if (isPlanFile(format.name)) return {true, "plan", "A plan, which can set each layer apart."};
         const QString bits = toQString(metrics::bitsPerValue.format(bitsPerValue(format.usual, usualHeadDim)));
-        return {true, bits, QString("%1 bits a value at a head size of %2.").arg(bits).arg(usualHeadDim)};
+        const QString weights = format.weights.rounds() ? " Weights: " + toQString(format.weights.text()) + '.' : "";
+        return {true, bits, QString("%1 bits a value at a head size of %2.").arg(bits).arg(usualHeadDim) + weights};
     } catch (const InputError& error) {
         return {false, "?", QString::fromUtf8(error.what())};
     }

@@ -147,6 +147,28 @@ void addSharedAxes(std::vector<Axis>& table) {
         "The shortest prefix that is stored or reused.");
 }
 
+void addWeightAxes(std::vector<Axis>& table) {
+    const AxisValue attention = choice(&WeightScheme::attention, weightTypeNames);
+    const AxisValue mlp = choice(&WeightScheme::mlp, weightTypeNames);
+    const auto setBoth = [=](const AxisSite& place, std::string_view text) {
+        attention.set(place, text);
+        mlp.set(place, text);
+    };
+    constexpr int largestGroup = 1 << 20;
+    constexpr Condition grouped{"weights of w4a16 or w4a8",
+                                [](const AxisSite& at) { return at.format.weights.hasGroups(); }};
+    table.push_back({"weights",
+                     Scope::Choice,
+                     {mlp.help, setBoth, {}},
+                     "How the layers' weights and their inputs are rounded; checkpoint rounds the inputs as a "
+                     "quantized checkpoint says."});
+    table.push_back(
+        {"attention_weights", Scope::Choice, attention, "The same, for attention and recurrent layers alone."});
+    table.push_back({"mlp_weights", Scope::Choice, mlp, "The same, for MLPs and experts alone."});
+    table.push_back({"weight_group", Scope::Choice, whole(&WeightScheme::group, 0, largestGroup),
+                     "The 4-bit weights of a row that share a scale; 0 for all.", grouped});
+}
+
 }  // namespace
 
 SideFormat& AxisSite::side() const {
@@ -159,6 +181,7 @@ std::span<const Axis> axes() {
         addNumberAxes(rows);
         addSideAxes(rows);
         addSharedAxes(rows);
+        addWeightAxes(rows);
         return rows;
     }();
     return table;

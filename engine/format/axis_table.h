@@ -21,7 +21,7 @@ enum class Scope : uint8_t {
     Side,    // K and V each have their own
     Layer,
     Cache,
-    Choice,  // of layers
+    Choice,  // of layers, or of all their weights
 };
 
 constexpr bool isPerTarget(Scope scope) {

@@ -12,6 +12,7 @@ namespace kvscope::axis_values {
 template <typename Owner>
 Owner& ownerAt(const AxisSite& place) {
     if constexpr (std::is_same_v<Owner, Format>) return place.format;
+    if constexpr (std::is_same_v<Owner, WeightScheme>) return place.format.weights;
     if constexpr (std::is_same_v<Owner, Paging>) return place.format.paging;
     if constexpr (std::is_same_v<Owner, LayerFormat>) return place.format.usual;
     if constexpr (std::is_same_v<Owner, SideFormat>) return place.side();

@@ -102,6 +102,13 @@ Format parseFormat(std::string_view typed) {
     return isPlanFile(typed) ? readPlan(std::string(typed)) : formatOf(typed, readSettings(typed));
 }
 
+void requireCacheOnly(const Format& format, std::string_view command) {
+    if (!format.weights.rounds()) return;
+    throw InputError(
+        "{} also sets the weights, but {} deals only with the cache. Leave the weights out, or use compare.",
+        format.name, command);
+}
+
 const Preset* presetOf(std::string_view typed) {
     const std::string name = plainSpelling(typed);
     const bool isKnown = std::ranges::count(presets(), name.substr(0, name.find('@')), &Preset::name) > 0;

@@ -7,6 +7,7 @@
 #include "engine/format/axes.h"
 #include "engine/format/layer_list.h"
 #include "engine/format/presets.h"
+#include "engine/format/weight_scheme.h"
 
 namespace kvscope {
 
@@ -26,6 +27,7 @@ struct Format {
     int skippedEnds = 0;  // layers at each end, up to half of all
     std::vector<PlannedLayers> planned;
     int layerCount = 0;  // that a plan was written for; 0 for any
+    WeightScheme weights;
 
     // Throws InputError if it names a layer that the model does not have.
     std::vector<LayerFormat> layers(int count) const;
@@ -36,6 +38,9 @@ LayerFormat unquantizedLayer();
 
 // Throws InputError, with the nearest name for an unknown one, and for a combination of axes that makes no sense.
 Format parseFormat(std::string_view typed);
+
+// Throws InputError for a format that rounds weights, which `command` has no use for.
+void requireCacheOnly(const Format& format, std::string_view command);
 
 // The preset that a valid format is, or null: what is said of a preset holds only while no axis is added.
 const Preset* presetOf(std::string_view typed);

@@ -72,6 +72,11 @@ Settings readChain(std::string_view chain, Targets sides, bool isTyped) {  // NO
     const Axis& element = axes().front();
     const std::vector<std::string_view> elements = split(element.value.help, '|');
     const bool isElement = std::ranges::count(elements, terms.front()) > 0;
+    if (terms.front() != "fp8" && std::ranges::contains(split(weightTypeNames, '|'), terms.front())) {
+        throw InputError(
+            "{0} is a type of weights, not of the cache. Write bf16+weights={0}, or give compare --weights {0}.",
+            terms.front());
+    }
     Settings settings;
     if (isElement) {
         for (const Target side : sides) settings[{&element, side}] = {std::string(terms.front()), ""};
