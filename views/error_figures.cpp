@@ -106,6 +106,7 @@ Figure headMapFigure(const Scene& scene, const HeadMetric& metric) {
     panel.pick = [scene](QPointF point) { scene.selection->select(placeOfCell(scene, point)); };
     panel.describe = [scene, metric](QPointF point) {
         Place place = placeOfCell(scene, point);
+        if (QString absence = scene.absenceAt(place.layer, place.head); !absence.isEmpty()) return absence;
         QString text = toQString(metric.label) + " of " + headText(place.layer, place.head);
         const int hovered = place.lane;
         for (place.lane = firstFormat; place.lane < scene.run->laneCount(); ++place.lane) {
@@ -142,7 +143,7 @@ Figure differenceFigure(const Scene& scene, const HeadMetric& metric) {
         const auto valueIn = [&](const RunSnapshot& of, int ownLane) {
             // What a format gains by skipping a layer is the very difference that is sought.
             const bool isLossless = of.start.lanes[ownLane].skips(layer) && !metric.higherIsBetter;
-            return isLossless ? 0 : of.valueAt(metric, {ownLane, layer, head});
+            return isLossless && head < of.start.layers[layer].kvHeads ? 0 : of.valueAt(metric, {ownLane, layer, head});
         };
         return std::pair(valueIn(*scene.run, scene.place.lane), valueIn(*other.run, other.lane));
     };
@@ -171,6 +172,7 @@ Figure differenceFigure(const Scene& scene, const HeadMetric& metric) {
     panel.pick = [selection = scene.selection, placeOf](QPointF point) { selection->select(placeOf(point)); };
     panel.describe = [=, name = scene.laneName(lane)](QPointF point) {
         const Place place = placeOf(point);
+        if (QString absence = scene.absenceAt(place.layer, place.head); !absence.isEmpty()) return absence;
         const auto [own, theirs] = pairAt(place.layer, place.head);
         return QString(toQString(metric.label) + " of " + headText(place.layer, place.head) + '\n' + name + ": " +
                        valueText(metric, own) + '\n' + otherName + ": " + valueText(metric, theirs) +
@@ -190,7 +192,8 @@ Figure layerErrorFigure(const Scene& scene, const HeadMetric& metric) {
         if (run.lanes[lane].quantizedNothing()) continue;
         const LaneInfo& info = run.start.lanes[lane];
         Curve& curve = scene.addCurve(figure, lane);
-        for (const LayerStats& layer : run.results.stats[lane]) {
+        for (const int index : run.cachedLayers) {
+            const LayerStats& layer = run.results.stats[lane][index];
             HeadStats pooled;
             for (const HeadStats& head : layer.heads) addCounts(pooled, head);
             const double value = info.skips(layer.layer) ? NAN : unit * metric.of(pooled, info.sidesIn(layer.layer));

@@ -25,8 +25,8 @@ double usedBytes(const MemoryUse& use) {
 
 // The hue is the format's, so the parts differ in shade and pattern. In the order of memoryParts().
 QBrush partFill(size_t part, const QColor& colour) {
-    constexpr std::array patterns{Qt::SolidPattern, Qt::SolidPattern, Qt::DiagCrossPattern, Qt::BDiagPattern,
-                                  Qt::Dense6Pattern};
+    constexpr std::array patterns{Qt::SolidPattern, Qt::SolidPattern, Qt::DiagCrossPattern,
+                                  Qt::BDiagPattern, Qt::VerPattern,   Qt::Dense6Pattern};
     if (part >= patterns.size()) return QColor(Qt::transparent);
     return {part == 1 ? colour.darker(190) : colour, patterns[part]};
 }
@@ -39,6 +39,8 @@ QString describePool(const RunSnapshot& run, int lane) {
     for (const MemoryPart& part : memoryParts()) {
         text += '\n' + toQString(part.label) + ": " + bytesText(static_cast<double>(use.*part.bytes));
     }
+    if (use.expiredBytes > 0)
+        text += "\nOf these, behind a sliding window: " + bytesText(static_cast<double>(use.expiredBytes));
     return (text + '\n' + toQString(traitsText(run.start.lanes[lane], run.start))).trimmed();
 }
 
@@ -127,7 +129,8 @@ Figure capacityFigure(const Scene& scene, double budgetBytes) {
 
     Figure figure = blankFigure(title, {});
     figure.about =
-        "The tokens of as many whole sequences as the budget holds, computed from each format's pages. A "
+        "The tokens of as many whole sequences as the budget holds, computed from each format's pages. Layers with a "
+        "sliding window count only that, and recurrent ones their state. A "
         "curve ends where not even one sequence fits.";
     Panel& panel = figure.panels.emplace_back();
     Range contexts;

@@ -89,6 +89,8 @@ void PlaceBar::showRun() {
         widenList(*m_lane);
     }
     if (renamed || !m_baseline->view()->isVisible()) showBaseline();
+    // The first digit of a number may name a layer that cannot be selected.
+    m_layer->setKeyboardTracking(std::ssize(m_selection.run()->cachedLayers) == m_selection.run()->layerCount());
     setEnabled(true);
     showPlace();
 }
@@ -145,8 +147,14 @@ void PlaceBar::showPlace() {
 
 void PlaceBar::selectPlace() {
     const Place& before = m_selection.place();
+    // The arrows pass over the layers that have no cache.
+    if (const int moved = m_layer->value() - before.layer; std::abs(moved) == 1) {
+        m_selection.step(0, moved, 0, 0);
+        return showPlace();
+    }
     m_selection.select({m_lane->currentIndex(), m_layer->value(), m_head->value(),
                         static_cast<Side>(m_side->currentIndex()), before.window, m_position->value(), before.channel});
+    showPlace();
 }
 
 }  // namespace kvscope

@@ -120,7 +120,7 @@ Cell verdictCell(const Row& row) {
 
 Column heldColumn() {
     Column column = metricColumn(metrics::heldPerToken, [](const Row& row) { return row.lane.heldPerToken; });
-    column.applies = [](const Scene& scene) { return anyResidual(scene.run->lanes); };
+    column.applies = [](const Scene& scene) { return heldDiffersFromPages(scene.run->lanes); };
     return column;
 }
 

@@ -19,7 +19,7 @@ ScaleSpread spreadOf(const RunSnapshot& run, int lane, int layer, Side side) {
 }
 
 Place worstPlaceOf(const RunSnapshot& run, int lane) {
-    Place worst{.lane = lane};
+    Place worst{.lane = lane, .layer = run.cachedLayerFor(0)};
     double most = -1;
     for (int layer = 0; layer < run.layerCount(); ++layer) {
         for (int head = 0; head < run.mostHeads; ++head) {
@@ -64,7 +64,10 @@ RunSnapshot::RunSnapshot(RunResults added)
     lanes = summarize(results);
     verdict = verdictOf(results, lanes, criteria);
     findings = findingsOf(results, lanes, criteria.engine);
-    for (const LayerInfo& layer : start.layers) mostHeads = std::max(mostHeads, layer.kvHeads);
+    for (int layer = 0; layer < layerCount(); ++layer) {
+        mostHeads = std::max(mostHeads, start.layers[layer].kvHeads);
+        if (start.layers[layer].ownsCache()) cachedLayers.push_back(layer);
+    }
     for (int lane = 0; lane < laneCount(); ++lane) {
         auto& layers = spreads.emplace_back();
         for (int layer = 0; layer < layerCount(); ++layer) {
@@ -73,6 +76,11 @@ RunSnapshot::RunSnapshot(RunResults added)
     }
     ofTheText.get();
     for (int lane = 0; lane < laneCount(); ++lane) worstPlaces.push_back(worstPlaceOf(*this, lane));
+}
+
+int RunSnapshot::cachedLayerFor(int layer) const {
+    if (const int source = start.layers[layer].kvSource; source >= 0) return source;
+    return std::ranges::min(cachedLayers, {}, [layer](int each) { return std::abs(each - layer); });
 }
 
 const HeadStats* RunSnapshot::head(int lane, int layer, int index) const {

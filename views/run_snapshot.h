@@ -30,6 +30,9 @@ struct RunSnapshot {
     int laneCount() const { return static_cast<int>(start.lanes.size()); }
     int layerCount() const { return static_cast<int>(start.layers.size()); }
 
+    // The layer itself if it has a cache; else the one whose cache it reads, or the nearest.
+    int cachedLayerFor(int layer) const;
+
     bool failed(int lane) const { return lanes[lane].standing == Standing::Failed; }
     // A failed lane's wild figures must not squeeze the others'. With the reference, all have failed.
     bool setsSharedAxes(int lane) const { return !failed(lane) || failed(0); }
@@ -66,6 +69,7 @@ struct RunSnapshot {
     std::vector<KlProfile> klProfiles;                                     // [lane]
     std::vector<std::vector<std::array<ScaleSpread, sideCount>>> spreads;  // [lane][layer]
     std::vector<Place> worstPlaces;  // [lane]: the head of most attention error, and the token of most KL
+    std::vector<int> cachedLayers;   // those with a cache of their own, rising
     int mostHeads = 0;
 };
 

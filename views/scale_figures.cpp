@@ -103,6 +103,7 @@ Panel scaleMap(const Scene& scene, int lane, const HeatMap& heat) {
     panel.pick = [scene, lane](QPointF point) { scene.selection->select(placeOfColumn(scene, lane, point.x())); };
     panel.describe = [scene, lane, name = panel.heading.name](QPointF point) {
         const Place place = placeOfColumn(scene, lane, point.x());
+        if (QString absence = scene.absenceAt(place.layer, place.head); !absence.isEmpty()) return absence;
         const Magnitudes magnitudes = ofHead(scene, lane, place.layer, place.head);
         const QString where = name + ", " + headText(place.layer, place.head) + '\n';
         if (magnitudes.empty()) {
@@ -190,7 +191,7 @@ Figure layerScalesFigure(const Scene& scene) {
     Range range;
     for (const int lane : distinctLanes(scene)) {
         Curve& curve = addScaleCurve(scene, figure, lane);
-        for (int layer = 0; layer < run.layerCount(); ++layer) {
+        for (const int layer : run.cachedLayers) {
             const ScaleSpread& spread = run.spreads[lane][layer][scene.place.side];
             curve.add(layer, spread.median);
             // A layer without scales leaves a gap, and one between two gaps would not show as a line.

@@ -140,7 +140,18 @@ void Scene::alongPositions(Panel& panel, int first) const {
 }
 
 PlotAxis Scene::layerAxis() const {
-    return {"Layer", rangeOfItems(run->layerCount()), Spacing::Whole};
+    const bool allCached = std::ssize(run->cachedLayers) == run->layerCount();
+    const QString label =
+        allCached ? "Layer"
+                  : QString("Layer (%1 of %2 have a KV cache)").arg(run->cachedLayers.size()).arg(run->layerCount());
+    return {label, rangeOfItems(run->layerCount()), Spacing::Whole};
+}
+
+QString Scene::absenceAt(int layer, int head) const {
+    const LayerInfo& shape = run->start.layers[layer];
+    if (head < shape.kvHeads) return {};
+    return QString("Layer %1 ").arg(layer) +
+           (shape.ownsCache() ? QString("has no head %1").arg(head) : toQString(noCacheText(shape)));
 }
 
 Figure Scene::notMeasured(const QString& title, const QString& comes) const {

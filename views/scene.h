@@ -54,6 +54,8 @@ struct Scene {
     void alongLayers(Panel& panel) const;
     void alongPositions(Panel& panel, int first) const;
     PlotAxis layerAxis() const;
+    // Why a map of layers and heads is blank there. Empty if the model has that head.
+    QString absenceAt(int layer, int head) const;
 
     // For a figure with nothing to show: `comes` says when its data does, to a run that is still going.
     Figure notMeasured(const QString& title, const QString& comes) const;

@@ -52,8 +52,11 @@ void Selection::step(int lanes, int layers, int heads, int positions) {
     const int64_t last = int64_t{start.windows} * start.ctx - 1;
     const int64_t token =
         std::clamp<int64_t>(int64_t{m_place.window} * start.ctx + m_place.position + positions, 0, last);
-    select({m_place.lane + lanes, m_place.layer + layers, m_place.head + heads, m_place.side,
-            static_cast<int>(token / start.ctx), static_cast<int>(token % start.ctx), m_place.channel});
+    const std::vector<int>& cached = m_run->cachedLayers;
+    const ptrdiff_t from = std::ranges::find(cached, m_place.layer) - cached.begin();
+    const int layer = cached[std::clamp<ptrdiff_t>(from + layers, 0, std::ssize(cached) - 1)];
+    select({m_place.lane + lanes, layer, m_place.head + heads, m_place.side, static_cast<int>(token / start.ctx),
+            static_cast<int>(token % start.ctx), m_place.channel});
 }
 
 void Selection::setBaseline(Baseline baseline) {
@@ -96,7 +99,7 @@ void Selection::reveal(const QString& view, const Place& place) {
 Place Selection::withinRun(Place place) const {
     if (!m_run) return place;
     place.lane = std::clamp(place.lane, 0, m_run->laneCount() - 1);
-    place.layer = std::clamp(place.layer, 0, m_run->layerCount() - 1);
+    place.layer = m_run->cachedLayerFor(std::clamp(place.layer, 0, m_run->layerCount() - 1));
     place.head = std::clamp(place.head, 0, m_run->start.layers[place.layer].kvHeads - 1);
     place.window = std::clamp(place.window, 0, std::max(m_run->start.windows - 1, 0));
     place.position = std::clamp(place.position, 0, m_run->start.ctx - 1);

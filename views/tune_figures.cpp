@@ -89,7 +89,7 @@ Figure layerSharesFigure(const Scene& scene) {
     for (const Attribution& attribution : attributions) {
         Curve& curve = scene.addCurve(figure, attribution.lane);
         curve.dots = attribution.lane == scene.place.lane;
-        for (int layer = 0; layer < std::ssize(attribution.layers); ++layer) {
+        for (const int layer : scene.run->cachedLayers) {
             curve.add(layer, 100 * attribution.shareOf(layer));
             shares.include(1.05 * curve.y.back());
         }
@@ -116,14 +116,13 @@ Figure planFigure(const Scene& scene) {
     Figure figure = blankFigure(title, {});
     figure.about = "Codes and scales, without the tokens that stay unquantized. Hover for a layer's format.";
     Panel& panel = figure.panels.emplace_back();
-    const int layers = std::min(scene.run->layerCount(), static_cast<int>(tuning->layers.size()));
     Range bits{0, 1};
     for (const Side side : {Keys, Values}) {
         const QPen pen(side == Keys ? inkColour({}, 1) : swatchColour(referenceSwatch), 2,
                        side == Keys ? Qt::SolidLine : Qt::DotLine);
         Curve& curve = panel.curves.emplace_back(sideName(side), pen);
         curve.steps = true;
-        for (int layer = 0; layer < layers; ++layer) {
+        for (const int layer : scene.run->cachedLayers) {
             curve.add(layer, plannedBits(scene, layer, side));
             bits.include(1.1 * curve.y.back());
         }

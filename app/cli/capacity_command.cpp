@@ -22,17 +22,29 @@ std::string size(auto bytes) {
     return formatBytes(static_cast<double>(bytes));
 }
 
+bool anyWindows(const Capacity& gpu) {
+    return std::ranges::any_of(gpu.formats, &FormatCapacity::windowBytes);
+}
+
+bool anyStates(const Capacity& gpu) {
+    return std::ranges::any_of(gpu.layers, &LayerDescription::isRecurrent);
+}
+
 std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
     std::string notes = std::format(
         "Sequences have {} tokens each. An engine's activations and buffers come out of the same budget, so it fits "
         "somewhat less.",
         countText(request.ctx));
     if (gpu.kvHeadCopies > 1) notes += std::format(" Each KV head is held by {} GPUs.", gpu.kvHeadCopies);
-    if (std::ranges::any_of(gpu.layers,
-                            [&](const auto& layer) { return layer.window > 0 && layer.window < request.ctx; })) {
+    if (anyWindows(gpu)) {
         notes +=
-            " Layers with a sliding window keep all their tokens here; an engine that frees the old ones fits more.";
+            " Windows are the layers that free the tokens behind their sliding window; pages are those of the other "
+            "layers. --full-windows keeps all.";
     }
+    if (anyStates(gpu)) notes += " States are those of the recurrent layers, in f32 whatever the format.";
+    if (const auto readers = std::ranges::count_if(gpu.layers, [](const auto& layer) { return layer.kvSource >= 0; }))
+        notes += std::format(" {} of the {} layers read an earlier one's cache and hold nothing.", readers,
+                             gpu.layers.size());
     for (const FormatCapacity& format : gpu.formats) {
         if (residualTokens(format.plan.shape, request.ctx) < request.ctx) continue;
         notes += std::format(" {} needs room for whole sequences unquantized, besides their codes.", format.name);
@@ -43,16 +55,21 @@ std::string notesOn(const CapacityRequest& request, const Capacity& gpu) {
 std::string textOf(const CapacityRequest& request, const Capacity& gpu) {
     std::vector<TableRow> rows{
         {"Format", "Tokens", "Sequences", "Pages", "Page", "Codes", "Scales", "Padding", "Residual"}};
-    for (const auto& [name, plan, sequences, use] : gpu.formats) {
+    for (const auto& [name, plan, sequences, use, windowBytes, sequenceBytes] : gpu.formats) {
         rows.push_back({name, countText(use.tokens), countText(sequences), countText(plan.codePages),
                         size(pageBytesOf(plan.shape.codeLayouts())), size(use.codeBytes), size(use.scaleBytes),
                         size(use.paddingBytes), size(use.residualBytes)});
+        if (anyWindows(gpu)) rows.back().push_back(size(windowBytes));
+        if (anyStates(gpu)) rows.back().push_back(size(use.stateBytes));
     }
+    if (anyWindows(gpu)) rows.front().emplace_back("Windows");
+    if (anyStates(gpu)) rows.front().emplace_back("States");
+    const std::string alignments = '<' + std::string(rows.front().size() - 1, '>');
     const std::string budget =
         std::format("{}: {:g}% of {}, less {} of weights, leaves {} for the cache.",
                     request.ranks == 1 ? "One GPU" : std::format("Each of {} GPUs", request.ranks),
                     100 * request.utilization, size(request.memoryBytes), size(gpu.weightBytes), size(gpu.budgetBytes));
-    return paragraph(budget) + "\n" + table("<>>>>>>>>", std::move(rows)) + "\n" + notesOn(request, gpu);
+    return paragraph(budget) + "\n" + table(alignments, std::move(rows)) + "\n" + notesOn(request, gpu);
 }
 
 std::string jsonOf(const CapacityRequest& request, const Capacity& gpu) {
@@ -63,7 +80,7 @@ std::string jsonOf(const CapacityRequest& request, const Capacity& gpu) {
                                   {"budget_bytes", gpu.budgetBytes},
                                   {"tp", request.ranks},
                                   {"ctx", request.ctx}};
-    for (const auto& [name, plan, sequences, use] : gpu.formats) {
+    for (const auto& [name, plan, sequences, use, windowBytes, sequenceBytes] : gpu.formats) {
         report["formats"].push_back({{"name", validUtf8(name)},
                                      {"tokens", use.tokens},
                                      {"sequences", sequences},
@@ -74,7 +91,10 @@ std::string jsonOf(const CapacityRequest& request, const Capacity& gpu) {
                                      {"scale_bytes", use.scaleBytes},
                                      {"padding_bytes", use.paddingBytes},
                                      {"residual_bytes", use.residualBytes},
-                                     {"total_bytes", plan.bytes()}});
+                                     {"window_bytes", windowBytes},
+                                     {"state_bytes", use.stateBytes},
+                                     {"sequence_bytes", sequenceBytes},
+                                     {"total_bytes", plan.bytes() + windowBytes}});
     }
     return report.dump(2) + "\n";
 }
@@ -114,6 +134,7 @@ void addCapacity(CLI::App& app) {
     addBudget(command, *request);
     addCount("--tp", request->ranks, mostHeads, "GPUs that share the model by tensor parallelism");
     addCount("--ctx", request->ctx, largestCtx, "Tokens in a sequence");
+    command.add_flag("--full-windows", request->fullWindows, "Layers with a sliding window keep all their tokens");
     addFormatOption(command, request->formats);
     addCount("--page-size", request->pageTokens, largestPageTokens, "Tokens in a page, unless the format sets that");
     addJsonOption(command, *jsonPath);

@@ -1,8 +1,10 @@
 #include "engine/cache/cache_plan.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "engine/cache/paged_cache.h"
+#include "engine/support/input_error.h"
 
 namespace kvscope {
 namespace {
@@ -13,7 +15,8 @@ bool readsOwnCallRaw(const LayerFormat& format) {
 }
 
 // Layers that all keep the same tokens share one block table, so vLLM leaves each its own size.
-void padToLargestPage(std::vector<CacheLayer>& layers) {
+void padToLargestPage(std::vector<CacheLayer>& all) {
+    auto layers = all | std::views::filter([](const CacheLayer& layer) { return layer.shape.ownsCache(); });
     const auto windowOf = [](const CacheLayer& layer) { return layer.shape.window; };
     if (std::ranges::adjacent_find(layers, std::not_equal_to(), windowOf) == layers.end()) return;
     size_t largest = 0;
@@ -87,6 +90,19 @@ std::vector<PageLayout> CacheShape::rawLayouts() const {
     return layouts;
 }
 
+std::vector<PageLayout> CacheShape::stateLayouts() const {
+    std::vector<PageLayout> layouts;
+    for (const CacheLayer& layer : layers) {
+        const int bytes = roundUp(static_cast<int>(layer.shape.stateBytes()), chunkBytes);
+        layouts.push_back({.sides = {}, .heads = 1, .pageTokens = 1, .tileBytes = bytes});
+    }
+    return layouts;
+}
+
+size_t CacheShape::stateBytes() const {
+    return pageBytesOf(stateLayouts());
+}
+
 size_t CacheShape::sharedScaleBytes() const {
     size_t floats = 0;
     for (const CacheLayer& layer : layers) floats += layer.headScaleCount() + layer.centreCount();
@@ -96,17 +112,33 @@ size_t CacheShape::sharedScaleBytes() const {
 CacheShape CacheShape::only(int layer) const {
     CacheShape one{{layers[layer]}, paging, modelType};
     one.layers.front().rawIndex = std::min(layers[layer].rawIndex, 0);
+    one.layers.front().isShared = false;
     return one;
 }
 
 CacheShape CacheShape::from(int layer) const {
-    CacheShape rest{{layers.begin() + layer, layers.end()}, paging, modelType};
+    for (int later = static_cast<int>(layers.size()) - 1; later >= layer; --later) {
+        if (const int source = layers[later].shape.kvSource; source >= 0) layer = std::min(layer, source);
+    }
+    CacheShape rest{{layers.begin() + layer, layers.end()}, paging, modelType, weights};
     int rawLayers = 0;
-    for (CacheLayer& each : rest.layers) each.rawIndex = each.rawIndex < 0 ? -1 : rawLayers++;
+    for (CacheLayer& each : rest.layers) {
+        each.rawIndex = each.rawIndex < 0 ? -1 : rawLayers++;
+        if (each.shape.kvSource >= 0) each.shape.kvSource -= layer;
+    }
     return rest;
 }
 
+int CacheShape::middleCachedLayer() const {
+    std::vector<int> cached;
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
+        if (layers[layer].shape.ownsCache()) cached.push_back(layer);
+    }
+    return cached.at(cached.size() / 2);
+}
+
 int sharedLayers(const CacheShape& lane, const CacheShape& reference) {
+    if (lane.weights != reference.weights) return 0;
     const auto readsAlike = [&](const CacheLayer& own, const CacheLayer& other) {
         const LayerFormat format = withNamedElements(own.format);
         // Only a plain cast is sure not to depend on how a prompt is cut into calls.
@@ -118,16 +150,29 @@ int sharedLayers(const CacheShape& lane, const CacheShape& reference) {
     return static_cast<int>(std::ssize(reference.layers) - (lane.layers.end() - differing));
 }
 
+std::vector<LayerFormat> layerFormatsOf(Format format, std::span<const LayerDescription> layers) {
+    // vLLM, whose rule that is, spares no layer at the ends of a hybrid.
+    if (std::ranges::any_of(layers, &LayerDescription::isRecurrent)) format.skippedEnds = 0;
+    return format.layers(static_cast<int>(layers.size()));
+}
+
 CacheShape shapeCache(const Format& format, std::span<const LayerDescription> layers, Scalar modelType, int pageTokens,
                       int longestSequence) {
-    CacheShape shape{{}, format.paging, modelType};
+    CacheShape shape{{}, format.paging, modelType, format.weights};
     Paging& paging = shape.paging;
     if (paging.pageTokens == 0) paging.pageTokens = pageTokens;
     if (paging.unpaged) paging.pageTokens = roundUp(std::max(1, longestSequence), fullTileTokens);
 
-    const std::vector<LayerFormat> formats = format.layers(static_cast<int>(layers.size()));
+    if (std::ranges::none_of(layers, &LayerDescription::ownsCache))
+        throw InputError("No layer of the model keeps K and V, so there is no cache to quantize. Use another model.");
+    const std::vector<LayerFormat> formats = layerFormatsOf(format, layers);
     int rawLayers = 0;
     for (const LayerDescription& each : layers) {
+        if (!each.ownsCache()) {
+            shape.layers.push_back({each, fitted(unquantizedLayer(), format.name, fullTileTokens, modelType), {}});
+            if (each.kvSource >= 0) shape.layers[each.kvSource].isShared = true;
+            continue;
+        }
         const LayerFormat own = fitted(formats[shape.layers.size()], format.name, each.headDim, modelType);
         const PageLayout codes = makePageLayout(own.sides[Keys].quantizer, own.sides[Values].quantizer, each.kvHeads,
                                                 each.headDim, paging.pageTokens, paging.tokenMajor);
@@ -139,12 +184,13 @@ CacheShape shapeCache(const Format& format, std::span<const LayerDescription> la
 
 size_t CachePlan::bytes() const {
     return pageBytesOf(shape.codeLayouts()) * codePages + shape.sharedScaleBytes() +
-           pageBytesOf(shape.rawLayouts()) * rawPages;
+           pageBytesOf(shape.rawLayouts()) * rawPages + shape.stateBytes() * states;
 }
 
 CachePlan planCache(CacheShape shape, const CacheDemand& demand) {
     CachePlan plan{.shape = std::move(shape), .demand = demand};
     plan.codePages = demand.sequences * divideUp(demand.longestSequence, plan.shape.paging.pageTokens);
+    plan.states = plan.shape.stateBytes() > 0 ? demand.sequences : 0;
     if (plan.shape.rawLayouts().empty()) return plan;
 
     const auto [sinks, recent] = rawEndsOf(plan.shape, demand.longestSequence);

@@ -15,6 +15,17 @@ struct Feed {
     int tokens = 0;
     int promptEnd = 0;
     bool reusesPrompt = false;  // at the prompt's end, KvCache::storeAsPrefix and fetchAsPrefix follow
+    // Block diffusion: a query sees to the end of its block, and each later block is a call. Steps and the prompt must
+    // end where blocks do.
+    int block = 1;
+};
+
+// A recurrent layer's state of one feed's sequence, in the back end's memory. It starts as zeros.
+struct HeldState {
+    float* values = nullptr;
+    size_t floats = 0;
+    int tokens = 0;    // of the feed
+    int position = 0;  // of the first of them
 };
 
 // A model's KV cache in one format: its pools, scales and sequences. Whatever needs more pages than are free throws
@@ -36,6 +47,8 @@ public:
     // that several name is forked.
     std::vector<Sequence> reorder(std::span<const Sequence> sequences, std::span<const int> parents);
     void release(Sequence sequence);
+    // A recurrent state cannot be wound back.
+    bool canTrim() const { return m_states.pageBytes() == 0; }
     // Keeps the first tokens.
     void trim(Sequence sequence, int length);
     // Releases all sequences, and forgets the scales and centres that came from their tokens.
@@ -59,9 +72,14 @@ public:
     size_t peakBytes() const { return m_peakBytes; }
 
     void requireRoomFor(std::span<const Feed> feeds) const { planStep(feeds); }
-    // A step is beginStep, with at most one feed a sequence, then runLayer for every layer, then endStep.
-    void beginStep(std::span<const Feed> feeds);
+    // A step is beginStep, with at most one feed a sequence, then runLayer for every layer that attends, in
+    // order, then endStep. A layer that reads an earlier one's cache gives no K and V.
+    // The rows of drafts follow those of the feeds. Beside a feed, which is then the only one, drafts are of blocks
+    // that it brings. Without feeds, each is of its sequence's next block.
+    void beginStep(std::span<const Feed> feeds, std::span<const Draft> drafts = {});
     void runLayer(int layer, const LayerStep& step, CacheObserver& observer);
+    // In place of runLayer, for a recurrent layer: one for each feed, to be updated where it lies.
+    std::vector<HeldState> states(int layer) const;
     void endStep();
 
     // Attention over the sequences as they stand, for the same number of last tokens of each. A query sees to the end
@@ -86,15 +104,21 @@ private:
         Sequence sequence = 0;
         Range tokens;
         std::vector<Piece> pieces;
+        int block = 1;
     };
 
     struct Step {
         std::vector<Stepping> feeds;
         std::vector<PagedCache::Claim> codes;
         std::vector<PagedCache::Claim> raw;
+        std::vector<PagedCache::Claim> states;
     };
 
     Step planStep(std::span<const Feed> feeds) const;
+    int sourceOf(int layer) const;
+    void runDraftsAlone(int layer, const LayerStep& step, CacheObserver& observer);
+    float* stateOf(int layer, Sequence sequence) const;
+    void clearStates(const Stepping& feed);
     Held heldIn(int layer, Sequence sequence) { return {sequence, &m_sequences.at(sequence).layers[layer]}; }
     PagedCache::Claim codesWrittenBy(Sequence sequence, std::span<const Piece> pieces) const;
     void claim(PagedCache& pool, std::span<const PagedCache::Claim> claims);
@@ -106,9 +130,12 @@ private:
     std::span<const GivenScales> m_given;
     PagedCache m_codes;
     PagedCache m_raw;
+    PagedCache m_states;  // a sequence's one page holds all of its states
     std::deque<LayerStore> m_layers;
     std::map<Sequence, State> m_sequences;
     std::vector<Stepping> m_step;
+    std::vector<Draft> m_drafts;
+    std::map<int, Rereading> m_rereadings;  // of the step's shared layers
     size_t m_peakBytes = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -69,6 +70,7 @@ public:
           m_backend(store.backend()),
           m_workspace(store.workspace()),
           m_layer(store.layer()),
+          m_reader(reading.reader != nullptr ? *reading.reader : store),
           m_reading(reading),
           m_rowsPerSequence(reading.sights.size() / reading.sequences.size()) {}
 
@@ -82,14 +84,30 @@ public:
             return AttentionPart{m_workspace.rows(rows, Scalar::F32, output.count, output.width),
                                  reinterpret_cast<float*>(m_workspace.bytes(weights, bytes))};
         };
+        const bool hasSinks = m_reader.sinkLogits() != nullptr;
+        const size_t parts = stretches.size() + (m_reading.drafted.count() > 0 ? 1 : 0);
+        const auto attendTo = [&](size_t index, const AttentionPart& part) {
+            index < stretches.size() ? attend(stretches[index], queries, part) : attendToDrafts(queries, part);
+        };
         const AttentionPart sum =
-            stretches.size() > 1 || turnsBack ? partIn(Use::Sum, Use::SumWeights) : AttentionPart{output};
-        attend(stretches.at(0), queries, sum);
-        for (size_t index = 1; index < stretches.size(); ++index) {
+            parts > 1 || turnsBack || hasSinks ? partIn(Use::Sum, Use::SumWeights) : AttentionPart{output};
+        attendTo(0, sum);
+        for (size_t index = 1; index < parts; ++index) {
             const AttentionPart part = partIn(Use::Part, Use::PartWeights);
-            attend(stretches[index], queries, part);
-            const bool finishes = index + 1 == stretches.size() && !turnsBack;
+            attendTo(index, part);
+            const bool finishes = index + 1 == parts && !turnsBack && !hasSinks;
             m_backend.blend(sum, part, m_layer.shape.queryHeads, finishes ? output : sum.output);
+        }
+        if (hasSinks) {
+            m_backend.addSinks({.attended = sum.output,
+                                .logWeights = sum.logWeights,
+                                .logits = m_reader.sinkLogits(),
+                                .queryHeads = m_layer.shape.queryHeads,
+                                .kvHeads = m_layer.shape.kvHeads,
+                                .centre = m_store.scales().centre(),
+                                .queries = m_reading.queries,
+                                .scale = m_reader.layer().shape.scoreScale(),
+                                .out = turnsBack ? sum.output : output});
         }
         if (turnsBack) m_store.turn(Values, LayerStore::Turn::Back, sum.output, output);
         return m_cost;
@@ -146,16 +164,51 @@ private:
         AttentionCall call{.cache = m_store.view(stretch.raw[Keys]),
                            .queries = queries,
                            .output = part.output,
-                           .queryHeads = m_layer.shape.queryHeads,
-                           .scale = 1 / std::sqrt(static_cast<float>(m_layer.shape.headDim)),
                            .sequences = static_cast<int>(m_reading.sequences.size()),
-                           .mostVisible = stretch.mostVisible,
                            .meanVisible = stretch.meanVisible(m_rowsPerSequence),
                            .logWeights = part.logWeights};
         needsExpanding(stretch) ? expand(stretch, call) : listPages(m_store.pool(stretch.raw[Keys]), call);
+        launch(stretch, call);
+    }
+
+    // The drafts go to scratch pages as one sequence.
+    void attendToDrafts(Rows queries, const AttentionPart& part) {
+        AttentionCall call{.cache = {},
+                           .queries = queries,
+                           .output = part.output,
+                           .tableStride = divideUp(queries.count, rawPageTokens),
+                           .logWeights = part.logWeights};
+        useScratchPages(call);
+        for (const Side side : {Keys, Values}) {
+            Rows rows = m_reading.drafted.sides[side];
+            if (m_store.turns(side)) {
+                const Rows given =
+                    std::exchange(rows, m_workspace.rows(Use::Floats, Scalar::F32, rows.count, rows.width));
+                m_store.turn(side, LayerStore::Turn::In, given, rows);
+            }
+            m_backend.store(call.cache, oneSide(side, rows, call.blockTables));
+        }
+        Stretch stretch;
+        const int block = m_reading.block;
+        for (int row = 0; row < queries.count; ++row) stretch.add(row / block * block, roundUp(row + 1, block));
+        m_cost.operations += 4 * stretch.pairs * queries.width;
+        launch(stretch, call);
+    }
+
+    void launch(Stretch& stretch, AttentionCall& call) {
+        call.queryHeads = m_layer.shape.queryHeads;
+        call.scale = m_reader.layer().shape.scoreScale();
+        call.mostVisible = stretch.mostVisible;
         call.firstVisible = m_workspace.list(List::FirstVisible, std::move(stretch.first));
         call.lastVisible = m_workspace.list(List::LastVisible, std::move(stretch.last));
         m_backend.attend(call);
+    }
+
+    // Its block tables count from 0, so they serve as slots too.
+    void useScratchPages(AttentionCall& call) {
+        const PageLayout layout = rawLayout(m_store.modelType(), m_layer.shape.kvHeads, m_layer.shape.headDim);
+        call.cache = {m_workspace.bytes(Use::Pages, layout.pageBytes() * call.tableStride * call.sequences), layout};
+        call.blockTables = m_workspace.consecutiveSlots(call.sequences * call.tableStride * rawPageTokens);
     }
 
     void listPages(const PagedCache& pool, AttentionCall& call) {
@@ -177,10 +230,7 @@ private:
             const int tokens = stretch.tokensOf(sequence, m_rowsPerSequence).size();
             call.tableStride = std::max(call.tableStride, divideUp(tokens, rawPageTokens));
         }
-        const PageLayout layout = rawLayout(m_store.modelType(), m_layer.shape.kvHeads, m_layer.shape.headDim);
-        call.cache = {m_workspace.bytes(Use::Pages, layout.pageBytes() * call.tableStride * call.sequences), layout};
-        const int32_t* counting = m_workspace.consecutiveSlots(call.sequences * call.tableStride * rawPageTokens);
-        call.blockTables = counting;
+        useScratchPages(call);
         const Scalar narrowest = m_store.modelType() == Scalar::Bf16 ? Scalar::Bf16 : Scalar::F32;
         for (size_t sequence = 0; sequence < m_reading.sequences.size(); ++sequence) {
             const Range tokens = stretch.tokensOf(sequence, m_rowsPerSequence);
@@ -193,7 +243,7 @@ private:
                 const Rows rows =
                     m_store.fetch(side, stretch.raw[side], m_reading.sequences[sequence], tokens, narrowest);
                 m_backend.store(call.cache,
-                                oneSide(side, rows, counting + sequence * call.tableStride * rawPageTokens));
+                                oneSide(side, rows, call.blockTables + sequence * call.tableStride * rawPageTokens));
             }
         }
     }
@@ -202,6 +252,7 @@ private:
     Backend& m_backend;
     Workspace& m_workspace;
     const CacheLayer& m_layer;
+    const LayerStore& m_reader;
     const Reading& m_reading;
     size_t m_rowsPerSequence;
     KernelCost m_cost;

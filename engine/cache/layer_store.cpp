@@ -30,11 +30,16 @@ LayerStore::LayerStore(Backend& backend, Workspace& workspace, const CacheLayer&
       m_rawPool(raw),
       m_scales(backend, workspace, layer, scaleRoom),
       m_codes(codes.layer(index)),
-      m_raw(layer.rawIndex >= 0 ? raw.layer(layer.rawIndex) : CacheView{}) {
+      m_raw(layer.rawIndex >= 0 ? raw.layer(layer.rawIndex) : CacheView{}),
+      m_codeMemory(codes.memoryOf(index)),
+      m_sinkLogits(backend, layer.shape.hasSinks ? layer.shape.queryHeads : 0) {
     m_codes.headScales = m_scales.ofSides();
 }
 
 void LayerStore::resetScales(const GivenScales& given) {
+    m_hasSinkLogits = m_layer.shape.hasSinks && !given.sinkLogits.empty();
+    if (m_hasSinkLogits) m_sinkLogits.upload(given.sinkLogits);
+    if (!m_layer.shape.ownsCache()) return;
     m_scales.reset(given);
     for (const Side side : {Keys, Values}) {
         m_codes.layout.sides[side].quantizer.overflows =
@@ -48,11 +53,19 @@ double LayerStore::bytesPerToken(Side side, bool raw) const {
            layout.tileTokens();
 }
 
+std::vector<std::span<std::byte>> LayerStore::memory() const {
+    std::vector parts{m_codeMemory};
+    if (m_layer.rawIndex >= 0) parts.push_back(m_rawPool.memoryOf(m_layer.rawIndex));
+    if (const std::span<float> scales = m_scales.roomOfSides(); !scales.empty())
+        parts.push_back(std::as_writable_bytes(scales));
+    return parts;
+}
+
 bool LayerStore::turns(Side side) const {
     return m_layer.format.sides[side].hadamard.size > 1 || m_layer.format.sides[side].centred;
 }
 
-// Q needs no centre: that moves all of a query's scores alike.
+// Q needs no centre: that moves all of a query's scores alike, which only a sink would notice.
 void LayerStore::turn(Side side, Turn how, Rows in, Rows out) const {
     const Hadamard& hadamard = m_layer.format.sides[side].hadamard;
     const auto size = static_cast<float>(hadamard.size);

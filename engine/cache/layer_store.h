@@ -2,6 +2,7 @@
 
 #include "engine/cache/cache_observer.h"
 #include "engine/cache/shared_scales.h"
+#include "kernels/device_array.h"
 
 namespace kvscope {
 
@@ -35,6 +36,10 @@ public:
     // Forgets what came from tokens.
     void resetScales(const GivenScales& given);
     double bytesPerToken(Side side, bool raw) const;
+    // In the back end's memory; null if the layer has none, or was given none.
+    const float* sinkLogits() const { return m_hasSinkLogits ? m_sinkLogits.data() : nullptr; }
+    // All of the back end's memory that storing a token may change.
+    std::vector<std::span<std::byte>> memory() const;
 
     // What takes K or V into the cache's channels, or Q or attention's output along with it.
     enum class Turn : uint8_t { In, Alongside, Back };
@@ -70,6 +75,9 @@ private:
     SharedScales m_scales;
     CacheView m_codes;
     CacheView m_raw;
+    std::span<std::byte> m_codeMemory;
+    DeviceArray<float> m_sinkLogits;
+    bool m_hasSinkLogits = false;
 };
 
 // The rows as one side, and nothing as the other.

@@ -165,7 +165,7 @@ void PagedCache::makeOwn(int32_t& page) {
     if (shared == noPage) return;
     for (const CacheView& layer : m_layers) {
         const size_t bytes = layer.layout.pageBytes();
-        m_backend.copy(layer.pages + page * bytes, layer.pages + shared * bytes, bytes);
+        if (bytes > 0) m_backend.copy(layer.pages + page * bytes, layer.pages + shared * bytes, bytes);
     }
     --m_references[shared];
 }

@@ -30,8 +30,9 @@ struct PoolUse {
     int64_t scaleBytes = 0;
     int64_t paddingBytes = 0;
     int64_t unfilledBytes = 0;
-    int64_t freeBytes = 0;      // of a KvCache, in both of its pools
+    int64_t freeBytes = 0;      // of a KvCache, in all of its pools
     int64_t residualBytes = 0;  // of a KvCache: the pages of unquantized tokens that it holds beside that pool
+    int64_t stateBytes = 0;     // of a KvCache: the recurrent states that its sequences hold
 };
 
 // One page across all layers.
@@ -60,6 +61,9 @@ public:
     size_t freeBytes() const { return m_pageBytes * m_freePages.size(); }
     // By page, the sequences that hold it.
     std::span<const int> holders() const { return m_references; }
+    std::span<std::byte> memoryOf(int layer) const {
+        return {m_layers[layer].pages, m_layouts[layer].pageBytes() * m_references.size()};
+    }
     std::byte* tail() const { return m_pool.get() + m_pageBytes * m_references.size(); }
 
     Sequence open();

@@ -14,10 +14,11 @@ int commonPrefix(std::span<const int32_t> left, std::span<const int32_t> right) 
     return static_cast<int>(std::ranges::mismatch(left, right).in1 - left.begin());
 }
 
-PrefixCache::PrefixCache(KvCache& cache, size_t budgetBytes)
+PrefixCache::PrefixCache(KvCache& cache, size_t budgetBytes, int block)
     : m_cache(cache),
       m_budgetBytes(budgetBytes),
-      m_shortest(std::max(shortestHit, cache.plan().shape.paging.shortestPrefix)) {}
+      m_shortest(std::max(shortestHit, cache.plan().shape.paging.shortestPrefix)),
+      m_block(block) {}
 
 Sequence PrefixCache::fetch(std::span<const int32_t> prompt) {
     const Sequence sequence = makingRoom([&] {
@@ -70,7 +71,10 @@ PrefixCounts PrefixCache::counts() const {
 }
 
 int PrefixCache::touchLongest(std::span<const int32_t> tokens, int least) {
-    const auto inCommon = [&](const Entry& entry) { return commonPrefix(entry.tokens, tokens); };
+    const auto inCommon = [&](const Entry& entry) {
+        const int length = commonPrefix(entry.tokens, tokens) / m_block * m_block;
+        return m_cache.canTrim() || length == std::ssize(entry.tokens) ? length : 0;
+    };
     const auto best = std::ranges::max_element(m_entries, {}, inCommon);
     const int length = best == m_entries.end() ? 0 : inCommon(*best);
     if (length >= least) m_entries.splice(m_entries.begin(), m_entries, best);

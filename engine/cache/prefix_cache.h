@@ -23,10 +23,11 @@ int commonPrefix(std::span<const int32_t> left, std::span<const int32_t> right);
 // goes first, when they pass the budget or the pool is full.
 class PrefixCache {
 public:
-    PrefixCache(KvCache& cache, size_t budgetBytes);
+    // Only whole blocks are reused, since a token of a diffusion model depends on all of its block.
+    PrefixCache(KvCache& cache, size_t budgetBytes, int block = 1);
 
     // Opens a sequence with the longest start of the prompt that is kept, maybe none. The prompt's last token is always
-    // left to run, since its logits are needed.
+    // left to run, since its logits are needed. With recurrent states, only the whole of an entry can be reused.
     Sequence fetch(std::span<const int32_t> prompt);
     // Keeps a copy of the sequence, whose tokens these are, if there is room. A format that quantizes prefixes does so
     // to the copy alone.
@@ -62,6 +63,7 @@ private:
     KvCache& m_cache;
     size_t m_budgetBytes;
     int m_shortest;
+    int m_block;
     std::list<Entry> m_entries;  // the most recently used first
     PrefixCounts m_counts;
 };

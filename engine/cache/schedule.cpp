@@ -60,12 +60,14 @@ void extend(Write& write, const Write& later) {
 
 }  // namespace
 
-std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk) {
+std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk,
+                                int block) {
     std::vector<Piece> pieces;
     for (int position = tokens.begin; position < tokens.end; position = pieces.back().tokens.end) {
         const bool isPrompt = position < promptEnd;
-        const int promptCallEnd = promptChunk > 0 ? std::min(promptEnd, callBegin + promptChunk) : promptEnd;
-        const int callEnd = isPrompt ? promptCallEnd : position + 1;
+        const int promptCallEnd =
+            promptChunk > 0 ? std::min(promptEnd, callBegin + roundUp(promptChunk, block)) : promptEnd;
+        const int callEnd = isPrompt ? promptCallEnd : roundUp(position + 1, block);
         const int end = std::min(callEnd, tokens.end);
         const bool reuses = reusesPrompt && end == promptEnd;
         pieces.push_back({{position, end}, callBegin, isPrompt, end == callEnd, reuses, reuses});
@@ -75,14 +77,15 @@ std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool
 }
 
 Schedule scheduleLayer(const LayerFormat& format, std::span<const Piece> pieces, const CodedSides& coded,
-                       const ScaleWatch& watch) {
+                       const ScaleWatch& watch, bool keepsStarts) {
     Schedule schedule;
     const auto openEpoch = [&](int position) { schedule.epochs.push_back({{}, {}, {position, position}}); };
     openEpoch(pieces.front().tokens.begin);
     std::array tokens{coded[Keys].tokens, coded[Values].tokens};
     for (const Piece& piece : pieces) {
+        if (keepsStarts) schedule.starts.push_back({piece.tokens.begin, schedule.epochs.size() - 1, tokens});
         if (std::vector<float> scales = watch ? watch(piece) : std::vector<float>(); !scales.empty()) {
-            if (schedule.epochs.back().queries.size() > 0) openEpoch(piece.tokens.begin);
+            if (keepsStarts || schedule.epochs.back().queries.size() > 0) openEpoch(piece.tokens.begin);
             schedule.epochs.back().headScales = std::move(scales);
         }
         std::array<int, sideCount> firstRaw{};

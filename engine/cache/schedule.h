@@ -21,8 +21,9 @@ struct Piece {
     bool fetchesPrefix = false;  // after that
 };
 
-// `callBegin` is where the call under way began, or tokens.begin.
-std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk);
+// `callBegin` is where the call under way began, or tokens.begin. After the prompt, a call ends with each block.
+std::vector<Piece> cutIntoCalls(Range tokens, int callBegin, int promptEnd, bool reusesPrompt, int promptChunk,
+                                int block = 1);
 
 // How far one side of one layer is quantized.
 struct Coded {
@@ -48,16 +49,24 @@ struct Epoch {
     Range queries;
 };
 
+// The cache between two calls.
+struct CallStart {
+    int position = 0;
+    size_t epoch = 0;  // the last whose writes have been made
+    std::array<int, sideCount> firstRaw{};
+};
+
 struct Schedule {
     std::vector<Epoch> epochs;
     std::vector<std::array<int, sideCount>> firstRaw;  // for the query at each of the step's tokens
+    std::vector<CallStart> starts;                     // of each piece, if they were asked for
 };
 
 // Gives the new head scales if the piece moves them, and otherwise nothing.
 using ScaleWatch = std::function<std::vector<float>(const Piece&)>;
 
 Schedule scheduleLayer(const LayerFormat& format, std::span<const Piece> pieces, const CodedSides& coded,
-                       const ScaleWatch& watch);
+                       const ScaleWatch& watch, bool keepsStarts = false);
 
 // Whether a query of the pieces, which start a sequence, sees a token of that side that is or was quantized.
 bool readsQuantized(std::span<const Piece> pieces, const LayerFormat& format, Side side, int window);

@@ -20,6 +20,7 @@ public:
     const float* ofSides() const { return m_sidesOnDevice; }
     const float* ofQueries() const { return m_queriesOnDevice; }
     const float* centre() const { return m_centreOnDevice; }
+    std::span<float> roomOfSides() const { return {m_sidesOnDevice, m_sidesOnDevice == nullptr ? 0 : m_scales.size()}; }
 
     // As TGI does with a scale other than 1, whatever the quantizer says.
     bool clamps(Side side) const;

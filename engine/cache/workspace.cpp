@@ -14,6 +14,8 @@ constexpr double growth = 1.25;
 double Workspace::bytesFor(const CachePlan& plan) {
     const CacheDemand& demand = plan.demand;
     double most = 0;
+    double kept = 0;  // for the layers that read a shared one
+    size_t zeros = 0;
     for (const CacheLayer& layer : plan.shape.layers) {
         const LayerFormat& format = layer.format;
         const double kvBytes = 4.0 * layer.shape.kvHeads * layer.shape.headDim;
@@ -22,12 +24,18 @@ double Workspace::bytesFor(const CachePlan& plan) {
                                return side.centred || side.hadamard.size > 1;
                            });
         double bytes = turns ? demand.stepTokens * (2 * kvBytes + 3 * queryBytes) : 0;
-        if (layer.rawIndex >= 0) bytes += demand.stepTokens * 2 * queryBytes;
+        if (layer.rawIndex >= 0 || layer.shape.hasSinks) bytes += demand.stepTokens * 2 * queryBytes;
         if (layer.rawIndex >= 0 || format.expands)
             bytes += 2 * kvBytes * demand.longestSequence * (1.0 + demand.sequences);
         most = std::max(most, bytes);
+        zeros = std::max(zeros, layer.shape.stateBytes());
+        const auto moves = [](const SideFormat& side) { return side.headScale.followsData(); };
+        if (layer.isShared && (layer.rawIndex >= 0 || std::ranges::any_of(format.sides, moves))) {
+            kept += 1.0 * plan.codePages * static_cast<double>(layer.codes.pageBytes()) +
+                    2 * kvBytes * (1.0 * plan.rawPages * rawPageTokens + demand.stepTokens);
+        }
     }
-    return growth * most;
+    return growth * (most + static_cast<double>(zeros)) + kept;
 }
 
 size_t Workspace::heldBytes() const {

@@ -22,6 +22,7 @@ public:
         SumWeights,
         PartWeights,
         Measures,
+        Zeros,  // never written
         Count
     };
     enum class List : uint8_t { Slots, RawSlots, ScratchSlots, BlockTables, FirstVisible, LastVisible, Count };

@@ -21,6 +21,7 @@ struct GivenScales {
     // Of a calibration text, by KV head: the largest magnitudes of K and V, and those of Q. Empty if there was none.
     std::array<std::vector<float>, sideCount> peaks{};
     std::vector<float> queryPeaks{};
+    std::vector<float> sinkLogits{};  // by query head, of a layer that has sinks
 };
 
 // The values of the tensor with this name, if the checkpoint has it.

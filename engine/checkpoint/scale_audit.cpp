@@ -10,6 +10,7 @@
 #include "engine/checkpoint/model_description.h"
 #include "engine/checkpoint/scale_names.h"
 #include "engine/checkpoint/weight_files.h"
+#include "engine/gguf/gguf_file.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -57,17 +58,22 @@ bool declaresScales(const ConfigFields& config) {
            quantization.has("kv_cache_quant_algo") || quantization.object("quantization").has("kv_cache_quant_algo");
 }
 
-std::vector<LayerScales> cachedLayersOf(const ConfigFields& model) {
+// By layer, the one whose cache it reads: itself, an earlier one, or -1 for none. It reads the config alone, so that
+// families which KVScope does not run can be audited too.
+std::vector<int> cacheSourcesOf(const ConfigFields& model) {
     const int count = model.whole("num_hidden_layers", 1, mostLayers);
-    const int borrowing = model.whole("num_kv_shared_layers", 0, count, 0);
-    const auto types = model.has("layer_types") ? model.texts("layer_types") : std::vector<std::string>();
-    std::vector<LayerScales> layers;
-    for (int layer = 0; layer < count - borrowing; ++layer) {
-        const bool keepsTokens =
-            layer >= std::ssize(types) || (types[layer].contains("attention") && !types[layer].contains("linear"));
-        if (keepsTokens) layers.push_back({layer});
+    const int owning = count - model.whole("num_kv_shared_layers", 0, count, 0);
+    const int interval = model.whole("full_attention_interval", 1, mostLayers, 1);
+    auto types = model.has("layer_types") ? model.texts("layer_types") : std::vector<std::string>();
+    while (std::ssize(types) < count) types.emplace_back((types.size() + 1) % interval == 0 ? "attention" : "linear");
+    std::map<std::string, int> lastOfType;
+    std::vector<int> sources;
+    for (int layer = 0; layer < count; ++layer) {
+        const std::string& type = types[layer];
+        if (layer < owning && type.contains("attention") && !type.contains("linear")) lastOfType[type] = layer;
+        sources.push_back(lastOfType.contains(type) ? lastOfType[type] : -1);
     }
-    return layers;
+    return sources;
 }
 
 class ScaleAuditor {
@@ -77,7 +83,11 @@ public:
         const ConfigFields model = config.has("text_config") ? config.object("text_config") : config;
         m_kvHeads = model.whole("num_key_value_heads", 1, mostHeads, model.whole("num_attention_heads", 1, mostHeads));
         m_declared = declaresScales(config);
-        m_audit.layers = cachedLayersOf(model);
+        m_globalKvHeads = model.whole("num_global_key_value_heads", 1, mostHeads, m_kvHeads);
+        m_sources = cacheSourcesOf(model);
+        for (int layer = 0; layer < std::ssize(m_sources); ++layer) {
+            if (m_sources[layer] == layer) m_audit.layers.push_back({layer});
+        }
         for (SafetensorsFile& file : m_files) {
             for (const std::string& name : file.tensors() | std::views::keys) {
                 if (cacheSideNamedBy(name)) m_unmatched.emplace(name, &file);
@@ -86,12 +96,8 @@ public:
     }
 
     ScaleAudit run() && {
-        for (LayerScales& layer : m_audit.layers) {
-            auto& [keys, values] = layer.sides;
-            keys = take(layer.layer, Keys, keyScaleNames);
-            values = take(layer.layer, Values, valueScaleNames);
-            if (values.name.empty() && keys.name == sharedScaleName) values = keys;
-        }
+        for (LayerScales& layer : m_audit.layers) layer.sides = takeSides(layer.layer);
+        reportReaders();
         reportUnmatched();
         reportMissing();
         reportMisnamed();
@@ -106,6 +112,30 @@ private:
     void report(ScaleFinding::Kind kind, std::optional<Side> side, std::optional<int> layer, std::string text,
                 std::string_view fix, std::optional<int> head = {}) {
         m_audit.findings.push_back({kind, side, layer, head, std::move(text), std::string(fix)});
+    }
+
+    std::array<CarriedScale, sideCount> takeSides(int layer) {
+        const CarriedScale keys = take(layer, Keys, keyScaleNames);
+        const CarriedScale values = take(layer, Values, valueScaleNames);
+        return {keys, values.name.empty() && keys.name == sharedScaleName ? keys : values};
+    }
+
+    // vLLM dequantizes a shared cache with the scales of the layer that reads it.
+    void reportReaders() {
+        std::vector<int> astray;
+        for (int layer = 0; layer < std::ssize(m_sources); ++layer) {
+            if (m_sources[layer] < 0 || m_sources[layer] == layer) continue;
+            const auto& written = std::ranges::find(m_audit.layers, m_sources[layer], &LayerScales::layer)->sides;
+            if (!std::ranges::equal(takeSides(layer), written, {}, &CarriedScale::values, &CarriedScale::values))
+                astray.push_back(layer);
+        }
+        if (astray.empty()) return;
+        report(Missing, {}, astray.front(),
+               std::format("Layer {} reads the cache of layer {}, but lacks its scales{}. vLLM dequantizes with those "
+                           "of the layer that reads.",
+                           astray.front(), m_sources[astray.front()],
+                           astray.size() > 1 ? std::format(", and {} more are like it", astray.size() - 1) : ""),
+               "Give each such layer the scales of the one that it reads, as 'kvscope-cli calibrate' does.");
     }
 
     CarriedScale take(int layer, Side side, std::span<const char* const> names) {
@@ -139,7 +169,7 @@ private:
             return values;
         }
         const auto bad = std::ranges::find_if_not(values, [](float x) { return x > 0 && std::isfinite(x); });
-        if (values.size() != 1 && std::ssize(values) != m_kvHeads) {
+        if (values.size() != 1 && std::ssize(values) != m_kvHeads && std::ssize(values) != m_globalKvHeads) {
             unusable(
                 std::format("has {} values, and not one or one for each of the {} KV heads", values.size(), m_kvHeads),
                 calibrateAgain);
@@ -213,6 +243,8 @@ private:
     std::vector<SafetensorsFile> m_files;
     std::map<std::string, SafetensorsFile*> m_unmatched;
     int m_kvHeads = 0;
+    int m_globalKvHeads = 0;  // of Gemma 4's layers without a window
+    std::vector<int> m_sources;
     bool m_declared = false;
     ScaleAudit m_audit;
 };
@@ -224,7 +256,13 @@ bool namesCacheScale(const std::string& tensor) {
 }
 
 ScaleAudit auditScales(const std::filesystem::path& folder) {
-    return ScaleAuditor(folder).run();
+    if (!isGgufFile(folder)) return ScaleAuditor(folder).run();
+    ScaleAudit none;  // the format has no place for them
+    for (int index = 0; const LayerDescription& layer : readModelDescription(folder).layers) {
+        if (layer.ownsCache()) none.layers.push_back({index});
+        ++index;
+    }
+    return none;
 }
 
 }  // namespace kvscope

@@ -6,6 +6,7 @@
 #include <format>
 #include <ranges>
 
+#include "engine/checkpoint/quantization_config.h"
 #include "engine/checkpoint/scale_audit.h"
 #include "engine/checkpoint/scale_names.h"
 #include "engine/checkpoint/weight_files.h"
@@ -39,6 +40,7 @@ NamedTensors scaleTensors(std::span<const GivenScales> scales, std::string_view 
             tensors[std::format("{}layers.{}.self_attn.{}_scale", root, layer, letter)] = {
                 "F32", {std::ssize(values)}, std::as_bytes(std::span(values))};
         };
+        if (given.sides[Keys].empty()) continue;
         add('k', given.sides[Keys]);
         add('v', given.sides[Values]);
         add('q', given.queries);
@@ -74,18 +76,38 @@ void addWeights(const fs::path& folder, const fs::path& model, std::span<const G
     writeFile(folder / weightIndexFile, index.dump(2) + "\n");
 }
 
+// Throws InputError for packed weights beside which KVScope cannot declare scales.
+WeightQuantization::Method packingBesideScales(const fs::path& model) {
+    using enum WeightQuantization::Method;
+    const ConfigFields config(model / "config.json");
+    const WeightQuantization weights = readWeightQuantization(config);
+    if (weights.method == None) return None;
+    if (config.has("quantization_config") && (weights.method == CompressedTensors || weights.method == Fp8))
+        return weights.method;
+    throw InputError(
+        "KVScope cannot declare KV scales beside this model's {} weights. Use its unquantized, FP8 or "
+        "compressed-tensors checkpoint.",
+        weights.name);
+}
+
 // vLLM makes the parameters that take the scales only under a quantization_config.
 void addConfig(const fs::path& folder, const fs::path& model) {
     nlohmann::json config = readJsonFile(model / "config.json");
+    const WeightQuantization::Method packing = packingBesideScales(model);
     for (const char* key : {"compression_config", "quantization"}) config.erase(key);
-    config["quantization_config"] = {
-        {"quant_method", "compressed-tensors"},
-        {"quantization_status", "frozen"},
-        {"format", "dense"},
-        {"config_groups", nlohmann::json::object()},
-        {"ignore", nlohmann::json::array()},
-        {"kv_cache_scheme",
-         {{"type", "float"}, {"num_bits", 8}, {"strategy", "tensor"}, {"symmetric", true}, {"dynamic", false}}}};
+    nlohmann::json& quantization = config["quantization_config"];
+    if (packing == WeightQuantization::Method::None) {
+        quantization = {{"quant_method", "compressed-tensors"},
+                        {"quantization_status", "frozen"},
+                        {"format", "dense"},
+                        {"config_groups", nlohmann::json::object()},
+                        {"ignore", nlohmann::json::array()}};
+    }
+    // The method fp8 always has them.
+    if (packing != WeightQuantization::Method::Fp8) {
+        quantization["kv_cache_scheme"] = {
+            {"type", "float"}, {"num_bits", 8}, {"strategy", "tensor"}, {"symmetric", true}, {"dynamic", false}};
+    }
     writeFile(folder / "config.json", config.dump(2) + "\n");
 }
 
@@ -105,6 +127,7 @@ void addTokenizerFiles(const fs::path& folder, const fs::path& model) {
 void requireRoomForCopy(const fs::path& folder, const fs::path& model) {
     const fs::path target = resolvedFolder(folder);
     const fs::path original = resolvedFolder(model);
+    packingBesideScales(model);
     if (std::ranges::mismatch(original, target).in1 == original.end()) {
         throw InputError("{} is the model's own folder or lies in it, and KVScope never writes there. Name a new one.",
                          folder.string());

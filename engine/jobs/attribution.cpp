@@ -10,13 +10,14 @@
 
 namespace kvscope {
 
-Format partOf(const Format& format, const Format& rest, int layers, const std::function<bool(int, Side)>& takes) {
+Format partOf(const Format& format, const Format& rest, std::span<const LayerDescription> layers,
+              const std::function<bool(int, Side)>& takes) {
     Format part;
     part.name = format.name;
     part.paging = format.paging;
     part.usual = rest.usual;
-    const std::vector<LayerFormat> all = format.layers(layers);
-    for (int layer = 0; layer < layers; ++layer) {
+    const std::vector<LayerFormat> all = layerFormatsOf(format, layers);
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
         LayerFormat own = all[layer];
         int taken = 0;
         for (const Side side : {Keys, Values}) {
@@ -31,23 +32,26 @@ Format partOf(const Format& format, const Format& rest, int layers, const std::f
     return part;
 }
 
-Format sideOf(const Format& format, const Format& rest, int layers, Side side) {
+Format sideOf(const Format& format, const Format& rest, std::span<const LayerDescription> layers, Side side) {
     return partOf(format, rest, layers, [=](int /*layer*/, Side each) { return each == side; });
 }
 
 // In 16 bits, any change sets off rounding noise in all later layers, which would bury the share of one.
 Attribution attribute(const LoadedModel& loaded, const Format& format, WindowSpan windows, bool byLayer) {
     const Format exact = parseFormat("fp32");
-    const int layers = loaded.layerCount();
+    const std::vector<LayerDescription>& layers = loaded.model.description().layers;
     std::vector parts{partOf(format, exact, layers, [](int /*layer*/, Side /*side*/) { return true; }),
                       sideOf(format, exact, layers, Keys), sideOf(format, exact, layers, Values)};
     const auto firstLayer = static_cast<int>(parts.size());
-    for (int layer = 0; byLayer && layer < layers; ++layer)
-        parts.push_back(partOf(format, exact, layers, [=](int each, Side /*side*/) { return each == layer; }));
+    for (int layer = 0; byLayer && layer < std::ssize(layers); ++layer) {
+        if (layers[layer].ownsCache())
+            parts.push_back(partOf(format, exact, layers, [=](int each, Side /*side*/) { return each == layer; }));
+    }
 
     const LaneKls kls = scoreLanes(loaded, exact, parts, windows, Scalar::F32);
     Attribution attribution{.positions = kls.positions(), .whole = kls.of(0), .sides = {kls.of(1), kls.of(2)}};
-    for (int part = firstLayer; part < std::ssize(parts); ++part) attribution.layers.push_back(kls.of(part));
+    for (int layer = 0, part = firstLayer; byLayer && layer < std::ssize(layers); ++layer)
+        attribution.layers.push_back(layers[layer].ownsCache() ? kls.of(part++) : MeasuredKl{0, 0, 0});
     return attribution;
 }
 

@@ -105,10 +105,10 @@ struct Probe {
     double weight = 0;
 
     // Scores of normal data are small, so f64 needs no running maximum.
-    void see(const float* key, const float* value) {
+    void see(const float* key, const float* value, double scale) {
         const auto product = [](double left, double right) { return left * right; };
         const double score = std::transform_reduce(query.begin(), query.end(), key, 0.0, std::plus(), product);
-        const double own = std::exp(score / std::sqrt(query.size()));
+        const double own = std::exp(score * scale);
         weight += own;
         for (size_t channel = 0; channel < sums.size(); ++channel) sums[channel] += own * value[channel];
     }
@@ -166,6 +166,8 @@ private:
             const int row = sequenceIndex * m_rows + own;
             for (int head = kvHead * group; head < (kvHead + 1) * group; ++head) {
                 probes.push_back({row, head, visible, queryOf(row, head), std::vector<double>(m_shape.headDim)});
+                if (const float* sinks = m_store.sinkLogits())
+                    probes.back().weight = std::exp(double{downloadOne(m_backend, sinks + head)});
             }
         }
         return probes;
@@ -205,7 +207,8 @@ private:
         for (int position = tokens.begin; position < tokens.end; ++position) {
             const size_t at = static_cast<size_t>(position - tokens.begin) * m_shape.headDim;
             for (Probe& probe : probes) {
-                if (position >= probe.visible.begin && position < probe.visible.end) probe.see(&keys[at], &values[at]);
+                if (position >= probe.visible.begin && position < probe.visible.end)
+                    probe.see(&keys[at], &values[at], m_shape.scoreScale());
             }
         }
     }

@@ -1,6 +1,7 @@
 #include "engine/jobs/bench_data.h"
 
 #include <random>
+#include <utility>
 
 #include "engine/jobs/bench_timer.h"
 
@@ -89,6 +90,7 @@ void SeededTokens::fill(KvCache& cache, Sequence sequence, Range tokens, Rows qu
         cache.beginStep(std::array{Feed{sequence, step.size(), tokens.end, true}});
         for (int layer = 0; layer < std::ssize(layers); ++layer) {
             const LayerDescription& shape = layers[layer].shape;
+            if (!shape.ownsCache()) continue;
             const auto rows = [&](Side side) {
                 return rowsOf(side, layer, sequence, step, shape.kvHeads * shape.headDim);
             };
@@ -108,8 +110,14 @@ BenchActivations::BenchActivations(Backend& backend, const LayerDescription& lay
       m_gathered(backend, type, size_t{benchLayers} * sideCount * count, m_kvWidth),
       m_rows(m_room.view(benchLayers * count, rowWidth(layer))) {
     const size_t width = m_rows.width;
-    const auto block = normalNumbers(type, std::min(distinctRows, m_rows.count) * width, 1,
-                                     [&](size_t index) { return index % width >= width - m_kvWidth; });
+    auto block = normalNumbers(type, std::min(distinctRows, m_rows.count) * width, 1,
+                               [&](size_t index) { return index % width >= width - m_kvWidth; });
+    // Scores have a variance of 1 whatever the layer's scale, or the checks would see one token only.
+    const float shrink = 1 / (layer.scoreScale() * std::sqrt(static_cast<float>(layer.headDim)));
+    for (size_t index = 0; layer.scale > 0 && index < block.size() / bytesOf(type); ++index) {
+        if (std::cmp_less(index % width, m_queryWidth))
+            storeScalar(type, block.data(), index, loadScalar(type, block.data(), index) * shrink);
+    }
     for (int first = 0; first < m_rows.count; first += distinctRows) {
         backend.upload(m_rows.row(first), block.data(),
                        std::min(distinctRows, m_rows.count - first) * width * bytesOf(type));

@@ -15,8 +15,9 @@ constexpr int diffusionBlock = 32;
 // A format that leaves some layers unquantized is timed on one that it quantizes.
 CacheShape layersToTime(const CacheShape& whole) {
     const auto smallest = std::ranges::min_element(whole.layers, {}, [](const CacheLayer& each) {
-        return std::pair(each.shape.window > 0, bitsOf(each.codes.sides[Keys].quantizer.element) +
-                                                    bitsOf(each.codes.sides[Values].quantizer.element));
+        return std::tuple(
+            !each.shape.ownsCache(), each.shape.window > 0,
+            bitsOf(each.codes.sides[Keys].quantizer.element) + bitsOf(each.codes.sides[Values].quantizer.element));
     });
     CacheShape pair = whole.only(static_cast<int>(smallest - whole.layers.begin()));
     pair.layers.push_back(pair.layers.front());

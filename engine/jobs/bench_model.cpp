@@ -85,8 +85,7 @@ public:
             m_step.feeds.push_back({sequence, 1, length, false});
             m_step.tokens.push_back(static_cast<int32_t>(random() % m_model.vocabularySize));
         }
-        // The middle one is quantized even where the ends are not.
-        const int layer = static_cast<int>(m_model.layers.size()) / 2;
+        const int layer = cache.plan().shape.middleCachedLayer();
         const int width = m_model.layers[layer].queryHeads * m_model.layers[layer].headDim;
         const Attended call{layer, sequences, activations.queries(batch).columns(0, width),
                             activations.output(batch).columns(0, width)};
@@ -208,6 +207,9 @@ BenchResults benchModel(const BenchRequest& request, const std::vector<Format>& 
     BenchResults results = resultsOn(setup.device(), request);
     const bool graphs = hasGraphs(backend);
     if (!graphs) results.note("This device has no graphs.");
+    if (description.diffusionBlock > 0)
+        results.note(std::format("A step here is one token a sequence, though this model takes blocks of {}.",
+                                 description.diffusionBlock));
     Sections sections(backend, job.trace());
     const auto total = static_cast<double>(request.batches.size() * request.contexts.size() * formats.size());
     const auto heartbeat = [&] { job.advance(static_cast<double>(results.rows.size()) / total); };

@@ -63,6 +63,7 @@ std::vector<LayerPeaks> calibrate(const ModelSetup& setup, Model& model, WindowS
 
     std::vector<LayerPeaks> peaks(layers.size());
     for (const auto& [index, layer] : std::views::enumerate(layers)) {
+        if (!layer.ownsCache()) continue;
         GivenScales& given = model.editCacheScales()[index];
         for (const Side side : {Keys, Values}) {
             peaks[index].sides[side] = channelPeaksOf(ofSides[index], layer.kvHeads, layer.headDim, side);
@@ -90,9 +91,12 @@ void adoptCalibratedScales(Model& model) {
     const auto scaleOf = [](const std::vector<float>& peaks) {
         return std::vector{fp8ScaleFor(std::ranges::max(peaks))};
     };
-    for (GivenScales& given : model.editCacheScales()) {
-        given.sides = {scaleOf(given.peaks[Keys]), scaleOf(given.peaks[Values])};
-        given.queries = scaleOf(given.queryPeaks);
+    for (auto&& [given, layer] : std::views::zip(model.editCacheScales(), model.description().layers)) {
+        if (layer.isRecurrent()) continue;
+        // vLLM reads a shared cache with the scales of the layer that reads it.
+        const GivenScales& seen = layer.ownsCache() ? given : model.cacheScales()[layer.kvSource];
+        given.sides = {scaleOf(seen.peaks[Keys]), scaleOf(seen.peaks[Values])};
+        given.queries = scaleOf(seen.queryPeaks);
         given.readByTgi = true;
         given.fault.clear();
     }
@@ -101,6 +105,10 @@ void adoptCalibratedScales(Model& model) {
 ScalesFolder::ScalesFolder(std::filesystem::path folder, const std::string& model, Job& job)
     : m_folder(std::move(folder)), m_source(model, job.downloadProgress()) {
     if (m_folder.empty()) throw InputError("Name a new folder for the calibrated scales.");
+    if (m_source.isGguf()) {
+        throw InputError("{} is a GGUF model, which has no place for KV scales. Name the checkpoint that it was made from.",
+                         model);
+    }
     requireRoomForCopy(m_folder, m_source.fetch(ModelPart::Config));
 }
 

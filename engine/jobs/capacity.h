@@ -17,15 +17,18 @@ struct CapacityRequest {
     std::optional<int64_t> weightBytes;  // over all GPUs; by default computed from the config
     int ranks = 1;
     int ctx = 4096;
+    bool fullWindows = false;  // layers with a sliding window keep all their tokens
     int pageTokens = defaultPageTokens;
     std::vector<std::string> formats = bf16AndDefaultFormats();
 };
 
 struct FormatCapacity {
     std::string name;
-    CachePlan plan;     // the largest that fits
-    int sequences = 0;  // of `ctx` tokens
-    PoolUse use;        // of the plan's pools when they are full
+    CachePlan plan;             // the largest that fits, without the pages of layers that have filled their windows
+    int sequences = 0;          // of `ctx` tokens
+    PoolUse use;                // of the plan's pools when they are full
+    int64_t windowBytes = 0;    // of those layers, over all sequences
+    int64_t sequenceBytes = 0;  // all that one sequence of `ctx` tokens needs
 };
 
 // All figures are those of one GPU.

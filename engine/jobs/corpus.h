@@ -48,8 +48,8 @@ constexpr CacheDemand windowDemand(int ctx) {
 }
 
 // The next tokens of a window. A prefix cache stores its prompt and fetches it once.
-constexpr Feed windowFeed(Sequence sequence, int tokens, int ctx) {
-    return {sequence, tokens, firstScored(ctx), true};
+constexpr Feed windowFeed(Sequence sequence, int tokens, int ctx, int diffusionBlock = 0) {
+    return {sequence, tokens, firstScored(ctx), true, greater(1, diffusionBlock)};
 }
 
 }  // namespace kvscope

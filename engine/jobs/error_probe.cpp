@@ -14,14 +14,14 @@ constexpr int mostProbedQueries = 64;
 
 bool servesBoth(const CacheLayer& one, const CacheLayer& other) {
     const auto sizes = [](const LayerDescription& shape) {
-        return std::array{shape.queryHeads, shape.kvHeads, shape.headDim, shape.window};
+        return std::tie(shape.queryHeads, shape.kvHeads, shape.headDim, shape.window, shape.scale, shape.hasSinks);
     };
     return one.format == other.format && sizes(one.shape) == sizes(other.shape);
 }
 
 struct ProbePlans {
     std::vector<CachePlan> caches;
-    std::vector<std::vector<size_t>> indices;  // [lane][layer]
+    std::vector<std::vector<size_t>> indices;  // [lane][layer]; that of a layer without a cache means nothing
 };
 
 // Layers that are alike take turns with one cache.
@@ -34,6 +34,10 @@ ProbePlans planProbes(const PassPlan& plan) {
         std::vector<size_t>& indices = plans.indices.emplace_back();
         const auto firstOwn = std::ssize(plans.caches);
         for (const CacheLayer& layer : lane.shape.layers) {
+            if (!layer.shape.ownsCache()) {
+                indices.push_back(0);
+                continue;
+            }
             CacheShape shape = isReference
                                    ? shapeCache(unquantized, {&layer.shape, 1}, plan.compute, rawPageTokens, ctx)
                                    : lane.shape.only(static_cast<int>(indices.size()));
@@ -76,9 +80,8 @@ ErrorProbe::ErrorProbe(Backend& backend, const ModelDescription& model, std::spa
       m_readBack(backend, Scalar::F32, m_ctx, plan.kvWidth),
       m_expected(backend, Scalar::F32, m_samples.size(), plan.queryWidth),
       m_found(backend, Scalar::F32, m_samples.size(), plan.queryWidth) {
-    for (size_t layer = 0; layer < model.layers.size(); ++layer) {
-        m_sampledQueries.emplace_back(backend, plan.compute, m_samples.size(), plan.queryWidth);
-    }
+    for (const LayerDescription& layer : model.layers)
+        m_sampledQueries.emplace_back(backend, plan.compute, layer.ownsCache() ? m_samples.size() : 1, plan.queryWidth);
     ProbePlans plans = planProbes(plan);
     for (CachePlan& each : plans.caches) {
         m_caches.emplace_back(backend, std::move(each), workspace, std::span<const GivenScales>());
@@ -187,7 +190,7 @@ LayerStep ErrorProbe::referenceStep(int layer, Sequence sequence) {
 Sequence ErrorProbe::replayIn(int lane, int layer, LayerStep step) {
     step.output = foundRows(step);
     step.queryScales = m_queryScales[lane][layer];
-    return replay(*m_cacheOf[lane][layer], m_scales.empty() ? m_scales : m_scales.subspan(layer, 1), step);
+    return replay(*m_cacheOf[lane][layer], scalesOf(layer), step);
 }
 
 int ErrorProbe::worstStretch(Rows originals, Rows dequantized, int heads, int head) const {
@@ -208,7 +211,7 @@ Sequence ErrorProbe::replay(KvCache& cache, std::span<const GivenScales> scales,
     CacheObserver unobserved;
     cache.reset(scales);
     const Sequence sequence = cache.open();
-    cache.beginStep(std::array{windowFeed(sequence, m_ctx, m_ctx)});
+    cache.beginStep(std::array{windowFeed(sequence, m_ctx, m_ctx, m_model.diffusionBlock)});
     cache.runLayer(0, step, unobserved);
     cache.endStep();
     return sequence;

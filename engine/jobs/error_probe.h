@@ -8,7 +8,8 @@
 namespace kvscope {
 
 // Measures each layer's local errors: the reference's K and V of a whole window pass through a one-layer cache in each
-// format, call by call as the lane's own do, and meet a sample of the reference's queries.
+// format, call by call as the lane's own do, and meet a sample of the reference's queries. Only layers with a cache of
+// their own are probed, each with its own queries.
 class ErrorProbe {
 public:
     static constexpr int attentionErrors = sideCount;  // they follow those of K and V
@@ -35,7 +36,7 @@ public:
 
     // The steps of measure(). The first gives the reference's rows, with room for what attention should give.
     LayerStep referenceStep(int layer, Sequence sequence);
-    void attendExactly(int layer, const LayerStep& step) { replay(*m_cacheOf.front()[layer], {}, step); }
+    void attendExactly(int layer, const LayerStep& step) { replay(*m_cacheOf.front()[layer], scalesOf(layer), step); }
     // Attention goes to foundRows().
     Sequence replayIn(int lane, int layer, LayerStep step);
     Rows foundRows(const LayerStep& step) const { return m_found.view(step.output.count, step.output.width); }
@@ -44,6 +45,9 @@ public:
     }
 
 private:
+    std::span<const GivenScales> scalesOf(int layer) const {
+        return m_scales.empty() ? m_scales : m_scales.subspan(layer, 1);
+    }
     int worstStretch(Rows originals, Rows dequantized, int heads, int head) const;
     Sequence replay(KvCache& cache, std::span<const GivenScales> scales, const LayerStep& step) const;
 

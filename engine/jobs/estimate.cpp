@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <map>
 
 #include "engine/catalog/cached_models.h"
 #include "engine/jobs/bench_timer.h"
@@ -42,7 +43,8 @@ double secondsPerWeight(Backend& backend, const ModelDescription& model, Scalar 
     const int inputs = std::min(model.hiddenSize, widestTimedMatrix);
     const int outputs = std::min(model.intermediateSize, widestTimedMatrix);
     const std::vector<std::byte> weights = sampleValues(Scalar::Bf16, static_cast<size_t>(inputs) * outputs);
-    const auto matrix = backend.loadMatrix(std::array{HostTensor{weights.data(), Scalar::Bf16, outputs, inputs}}, {});
+    const auto matrix =
+        backend.loadMatrix(std::array{HostMatrix(HostTensor{weights.data(), Scalar::Bf16, outputs, inputs})}, {});
     const DeviceRows in = sampleRows(backend, compute, rows, inputs);
     const DeviceRows out(backend, compute, rows, outputs);
     const double seconds =
@@ -61,10 +63,9 @@ double secondsPerScore(Backend& backend, const ModelDescription& model) {
 }
 
 // One layer of one lane over a window. Storing grows with the context, and attention with its square.
-double secondsInCache(Backend& backend, const CacheShape& lane, const PassPlan& plan) {
+double secondsInLayer(Backend& backend, CacheShape shape, const PassPlan& plan) {
     const int ctx = plan.longestSequence();
     const int tokens = std::min(ctx, backend.info().copiesWeights ? 4096 : 256);
-    CacheShape shape = lane.only(static_cast<int>(lane.layers.size()) / 2);
     const LayerDescription layer = shape.layers.front().shape;
     Workspace workspace(backend);
     KvCache cache(backend, planCache(std::move(shape), {1, tokens, firstScored(tokens), tokens}), workspace, {});
@@ -91,24 +92,40 @@ double secondsInCache(Backend& backend, const CacheShape& lane, const PassPlan& 
     return storesWithStatistics * storing * times + attending * times * times * seen * sampled;
 }
 
+// One layer of each size and window is timed, from the middle on, since a format may skip the first.
+double secondsInCache(Backend& backend, const CacheShape& lane, const PassPlan& plan) {
+    std::map<std::array<int, 3>, double> timed;
+    double seconds = 0;
+    const auto count = static_cast<int>(lane.layers.size());
+    for (int index = 0; index < count; ++index) {
+        const int layer = (index + count / 2) % count;
+        const LayerDescription& shape = lane.layers[layer].shape;
+        if (shape.isRecurrent()) continue;
+        const auto [entry, isNew] = timed.try_emplace({shape.kvHeads, shape.headDim, shape.window});
+        if (isNew) entry->second = secondsInLayer(backend, lane.only(shape.ownsCache() ? layer : shape.kvSource), plan);
+        seconds += entry->second;
+    }
+    return seconds;
+}
+
 double secondsOfRun(const ModelSetup& setup, const PassPlan& plan, int chunk, int windows, Job& job) {
     Backend& backend = setup.backend();
     const ModelDescription& model = setup.description();
     const int ctx = plan.longestSequence();
     const double head = static_cast<double>(model.hiddenSize) * model.vocabularySize;
-    const double body =
-        static_cast<double>(parameterCount(model, model.layers)) - head * (model.tiedEmbeddings ? 1 : 2);
+    const auto body = static_cast<double>(activeLayerParameters(model));
     const auto perWeight = [&](int tokens) {
         return secondsPerWeight(backend, model, plan.compute,
                                 std::min(plan.laneCount() * tokens, backend.info().preferredRows));
     };
     const double inPrompt = perWeight(plan.stepTokens);
     const double whenScored = chunk > 0 && chunk < plan.stepTokens ? perWeight(chunk) : inPrompt;
-    const double perScored = (body + head) * whenScored + secondsPerScore(backend, model);
+    const int rowsPerScored = model.diffusionBlock > 0 ? 1 + draftsPerBlock : 1;
+    const double perScored = (rowsPerScored * body + head) * whenScored + secondsPerScore(backend, model);
     double window = plan.laneCount() * (firstScored(ctx) * body * inPrompt + scoredCount(ctx) * perScored);
     for (const CachePlan& lane : plan.lanes) {
         job.advance(static_cast<double>(&lane - plan.lanes.data()) / plan.laneCount());
-        window += static_cast<double>(model.layers.size()) * secondsInCache(backend, lane.shape, plan);
+        window += secondsInCache(backend, lane.shape, plan);
     }
     const double noiseFloor = 2.0 * noiseSampleTokens(ctx) * (body + head / 2) * inPrompt;
     return windows * window + noiseFloor;
@@ -147,7 +164,7 @@ RunEstimate estimateComparison(const CompareRequest& request, Job& job) {
     for (const MemoryNeed& need : estimate.needs) estimate.neededBytes += need.bytes;
     estimate.freeBytes = static_cast<double>(setup.backend().freeBytes());
     if (!isAtHand(request.model))
-        estimate.downloadBytes = static_cast<double>(parameterCount(model, model.layers) * bytesOf(model.type));
+        estimate.downloadBytes = static_cast<double>(model.bytesOfWeights(parameterCount(model, model.layers)));
     if (estimate.neededBytes > estimate.freeBytes) return estimate;
     job.beginActivity("Timing this device");
     estimate.seconds = secondsOfRun(setup, plan, request.chunk, estimate.windows, job);

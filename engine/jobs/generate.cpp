@@ -4,7 +4,7 @@
 #include <format>
 #include <numeric>
 
-#include "engine/jobs/generate_lane.h"
+#include "engine/jobs/diffusion_lane.h"
 #include "engine/jobs/generate_plan.h"
 #include "engine/records/token_text.h"
 #include "engine/support/input_error.h"
@@ -48,8 +48,15 @@ public:
           m_pass(backend, model, plan),
           m_anyTargets(backend, plan.lanes.size() * plan.logitPositions),
           m_scores(backend, plan.lanes.size() * plan.logitPositions) {
-        for (int lane = 0; lane < plan.laneCount(); ++lane)
-            m_lanes.emplace_back(m_pass.cache(lane), prefixBytesOf(request), rules);
+        const size_t prefixBytes = prefixBytesOf(request);
+        for (int lane = 0; lane < plan.laneCount(); ++lane) {
+            if (model.description().diffusionBlock > 0) {
+                m_lanes.push_back(
+                    std::make_unique<DiffusionLane>(m_pass.cache(lane), prefixBytes, rules, model.description()));
+            } else {
+                m_lanes.push_back(std::make_unique<GenerateLane>(m_pass.cache(lane), prefixBytes, rules));
+            }
+        }
     }
 
     void run(const Script& script, Generations& result) {
@@ -59,11 +66,11 @@ public:
                 runBatch(script, {first, std::min(prompts, first + batchOf(m_request))}, result.lanes);
         } catch (const Stopped&) {
             result.stopped = true;
-            for (GenerateLane& lane : m_lanes) lane.stop();
+            for (const auto& lane : m_lanes) lane->stop();
         }
         result.decodeSeconds = m_decodeSeconds;
         for (int index = 0; index < std::ssize(m_lanes); ++index) {
-            result.lanes[index].prefixes = m_lanes[index].prefixes().counts();
+            result.lanes[index].prefixes = m_lanes[index]->prefixes().counts();
             result.lanes[index].poolBytes = m_pass.cache(index).plan().bytes();
             result.lanes[index].peakBytes = m_pass.cache(index).peakBytes();
         }
@@ -74,8 +81,8 @@ private:
 
     // Prompts are read one after another, so that each can reuse those before it, and then decode together.
     void runBatch(const Script& script, Range prompts, std::vector<Generation>& results) {
-        for (GenerateLane& lane : m_lanes) {
-            if (m_request.resets) lane.prefixes().reset();
+        for (const auto& lane : m_lanes) {
+            if (m_request.resets) lane->prefixes().reset();
         }
         const size_t turns = script.turns.size() + 1;
         for (size_t turn = 0; turn < turns; ++turn) {
@@ -85,42 +92,42 @@ private:
                 for (size_t lane = 0; lane < m_lanes.size(); ++lane) {
                     const auto replies = std::span(results[lane].replies).subspan(prompt * turns, turns);
                     if (turn > 0 && !replies[turn - 1].isWhole()) continue;
-                    m_lanes[lane].admit(script.before(prompt, replies.first(turn)), replies[turn]);
+                    m_lanes[lane]->admit(script.before(prompt, replies.first(turn)), replies[turn]);
                     unread = std::max(unread, replies[turn].promptTokens - replies[turn].reusedTokens);
                 }
                 const int most = m_pass.plan().stepTokens;
                 runSteps(std::format("Reading prompt {}{}", prompt + 1, ofTurn), divideUp(unread, most),
-                         [&](GenerateLane& lane) { return lane.promptStep(most); });
+                         [&](ServingLane& lane) { return lane.promptStep(most); });
             }
             const Stopwatch decoding;
-            runSteps("Generating" + ofTurn, m_rules.maxTokens, &GenerateLane::decodeStep);
+            runSteps("Generating" + ofTurn, m_rules.maxTokens, &ServingLane::decodeStep);
             m_decodeSeconds += decoding.seconds();
         }
     }
 
     // Until no lane has anything to feed.
-    void runSteps(std::string activity, int mostSteps, const std::function<GenerateLane::Step(GenerateLane&)>& next) {
+    void runSteps(std::string activity, int mostSteps, const std::function<ServingLane::Step(ServingLane&)>& next) {
         m_job.beginActivity(std::move(activity));
         for (int done = 0;; ++done) {
             std::vector<LaneStep> steps;
             std::vector<int> logitRows;
             std::vector<int> counts;
             int end = 0;
-            for (GenerateLane& lane : m_lanes) {
-                GenerateLane::Step step = next(lane);
+            for (const auto& lane : m_lanes) {
+                ServingLane::Step step = next(*lane);
                 end += static_cast<int>(step.fed.tokens.size());
                 for (int row = end - step.logitRows; row < end; ++row) logitRows.push_back(row);
                 counts.push_back(step.logitRows);
                 steps.push_back(std::move(step.fed));
             }
             if (end == 0) return;
-            m_fraction = static_cast<double>(done) / mostSteps;
+            m_fraction = std::min(1.0, static_cast<double>(done) / mostSteps);
             m_pass.stepApart(steps, *this);
             if (logitRows.empty()) continue;
             const std::vector<Candidates> candidates = candidatesOf(m_pass.logitsOfRows(logitRows));
             size_t first = 0;
             for (size_t lane = 0; lane < m_lanes.size(); first += counts[lane++])
-                m_lanes[lane].choose(std::span(candidates).subspan(first, counts[lane]));
+                m_lanes[lane]->choose(std::span(candidates).subspan(first, counts[lane]));
         }
     }
 
@@ -158,7 +165,7 @@ private:
     BeamSearch::Rules m_rules;
     Job& m_job;
     ForwardPass m_pass;
-    std::deque<GenerateLane> m_lanes;
+    std::vector<std::unique_ptr<ServingLane>> m_lanes;
     DeviceArray<int32_t> m_anyTargets;
     DeviceArray<TokenScore> m_scores;
     double m_fraction = 0;

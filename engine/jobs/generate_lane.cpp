@@ -6,10 +6,25 @@
 
 namespace kvscope {
 
-void GenerateLane::admit(std::vector<int32_t> prompt, Reply& reply) {
+Sequence ServingLane::openFor(std::span<const int32_t> prompt, Reply& reply) {
     const Sequence sequence = m_prefixes.fetch(prompt);
     reply.promptTokens = static_cast<int>(prompt.size());
     reply.reusedTokens = m_cache.length(sequence);
+    return sequence;
+}
+
+bool ServingLane::findRoomFor(const Step& step) {
+    try {
+        m_prefixes.makingRoom([&] { m_cache.requireRoomFor(step.fed.feeds); });
+        return true;
+    } catch (const CacheFull& full) {
+        refuseNewest(full.what());
+        return false;
+    }
+}
+
+void GenerateLane::admit(std::vector<int32_t> prompt, Reply& reply) {
+    const Sequence sequence = openFor(prompt, reply);
     m_requests.push_back({&reply, std::move(prompt), BeamSearch(m_rules), {sequence}});
 }
 
@@ -51,15 +66,9 @@ void GenerateLane::stop() {
     m_requests.clear();
 }
 
-bool GenerateLane::findRoomFor(const Step& step) {
-    try {
-        m_prefixes.makingRoom([&] { m_cache.requireRoomFor(step.fed.feeds); });
-        return true;
-    } catch (const CacheFull& full) {
-        cutShort(m_requests.back(), Ending::PoolFull, full.what());
-        m_requests.pop_back();
-        return false;
-    }
+void GenerateLane::refuseNewest(std::string refusal) {
+    cutShort(m_requests.back(), Ending::PoolFull, std::move(refusal));
+    m_requests.pop_back();
 }
 
 void GenerateLane::advance(Request& request, std::span<const Candidates> candidates) {

@@ -22,25 +22,29 @@ int64_t mostPrefixes(const GenerateRequest& request) {
 
 CachePlan withPrefixes(const CachePlan& plan, const GenerateRequest& request) {
     CacheDemand demand = plan.demand;
-    const size_t sequenceBytes = pageBytesOf(plan.shape.codeLayouts()) * (plan.codePages / demand.sequences);
+    const size_t sequenceBytes =
+        pageBytesOf(plan.shape.codeLayouts()) * (plan.codePages / demand.sequences) + plan.shape.stateBytes();
     const size_t affordable = prefixBytesOf(request) / sequenceBytes + 2;
     demand.sequences += static_cast<int>(std::min<size_t>(mostPrefixes(request), affordable));
     return planCache(plan.shape, demand);
 }
 
-// Codes and raw tokens keep their proportion.
+// Codes, raw tokens and states keep their proportion.
 void limitPool(CachePlan& plan, size_t bytes, const std::string& format) {
     if (plan.bytes() <= bytes) return;
     const size_t codePage = pageBytesOf(plan.shape.codeLayouts());
     const size_t rawPage = pageBytesOf(plan.shape.rawLayouts());
-    const size_t scales = plan.shape.sharedScaleBytes();
-    if (bytes < codePage + rawPage + scales) {
+    const double kept = static_cast<double>(bytes) / static_cast<double>(plan.bytes());
+    if (plan.states > 0) plan.states = std::max(1, static_cast<int>(kept * plan.states));
+    const size_t fixed = plan.shape.sharedScaleBytes() + plan.shape.stateBytes() * plan.states;
+    if (bytes < codePage + rawPage + fixed) {
         throw InputError("A pool of {} has no room for one page of {}, which takes {}. Use a larger --pool.",
                          formatBytes(static_cast<double>(bytes)), format,
-                         formatBytes(static_cast<double>(codePage + rawPage + scales)));
+                         formatBytes(static_cast<double>(codePage + rawPage + fixed)));
     }
-    const size_t room = bytes - scales;
-    const double share = static_cast<double>(room) / static_cast<double>(plan.bytes() - scales);
+    if (plan.bytes() <= bytes) return;
+    const size_t room = bytes - fixed;
+    const double share = static_cast<double>(room) / static_cast<double>(plan.bytes() - fixed);
     const size_t mostCodePages = (room - rawPage) / codePage;
     const auto wanted = rawPage == 0 ? mostCodePages : static_cast<size_t>(share * plan.codePages);
     plan.codePages = static_cast<int>(std::clamp<size_t>(wanted, 1, mostCodePages));
@@ -59,6 +63,9 @@ size_t prefixBytesOf(const GenerateRequest& request) {
 }
 
 PassPlan planGeneration(const GenerateRequest& request, int64_t longestPrompt, ModelSetup& setup) {
+    const int block = std::max(1, setup.description().diffusionBlock);
+    if (block > 1 && request.beams > 1)
+        throw InputError("A block-diffusion model has no beam search. Leave out --beams.");
     const int beams = batchOf(request) * request.beams;
     const int64_t longest = longestPrompt + request.maxTokens;
     const int64_t sequences = beams + mostPrefixes(request);
@@ -68,13 +75,13 @@ PassPlan planGeneration(const GenerateRequest& request, int64_t longestPrompt, M
     }
     CacheDemand demand{beams, static_cast<int>(longest), static_cast<int>(longestPrompt)};
     PassPlan plan = setup.plan(demand);
-    demand.stepTokens = std::max(plan.stepTokens, beams);
+    demand.stepTokens = std::max(plan.stepTokens, beams * block);
     for (const CachePlan& lane : plan.lanes) {
         const int least = leastFirstStep(lane.shape, demand.longestPrompt, prefixBytesOf(request) > 0);
         demand.stepTokens = std::max(demand.stepTokens, least);
     }
     plan = setup.plan(demand);
-    plan.logitPositions = beams;
+    plan.logitPositions = beams * block;
     for (size_t lane = 0; lane < plan.lanes.size(); ++lane) {
         plan.lanes[lane] = withPrefixes(plan.lanes[lane], request);
         if (request.poolBytes) limitPool(plan.lanes[lane], *request.poolBytes, setup.formats()[lane].name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/jobs/corpus.h"
+#include "engine/jobs/window_step.h"
 
 namespace kvscope {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 constexpr int mostSampleTokens = 256;
 
 // The f32 pass, then the reference, or in a quantized one's place a cache of the compute type: its loss is not
-// rounding. Each takes the sample in one step and has room for all of its logits.
+// rounding. Each has room for the whole sample and all of its logits.
 std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription& model, const DeviceInfo& device) {
     const int tokens = noiseSampleTokens(plan.longestSequence());
     const CacheDemand demand{1, tokens, firstScored(tokens), tokens};
@@ -30,10 +31,10 @@ std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription&
 
 bool quantizes(const CacheShape& shape) {
     const auto isNarrow = [](const SideFormat& side) { return bitsOf(side.quantizer.element) < 16; };
-    return std::ranges::any_of(shape.layers, [&](const CacheLayer& layer) {
-        return std::ranges::any_of(layer.format.sides, isNarrow) ||
-               (layer.format.queries && isNarrow(*layer.format.queries));
-    });
+    return shape.weights.rounds() || std::ranges::any_of(shape.layers, [&](const CacheLayer& layer) {
+               return std::ranges::any_of(layer.format.sides, isNarrow) ||
+                      (layer.format.queries && isNarrow(*layer.format.queries));
+           });
 }
 
 int noiseSampleTokens(int ctx) {
@@ -57,9 +58,14 @@ NoiseFloor measureNoiseFloor(Backend& backend, const Model& model, const PassPla
     int row = 0;
     for (PassPlan& each : planPasses(plan, model.description(), backend.info())) {
         ForwardPass pass(backend, model, std::move(each));
-        const auto length = static_cast<int>(tokens.size());
-        pass.step({{windowFeed(pass.restart(), length, length)}, {tokens.begin(), tokens.end()}}, first, observer);
-        backend.copy(both.row(row), pass.logits(first, count).data, sizeof(float) * count * vocabulary);
+        for (const Sequence sequence = pass.restart(); pass.cache(0).length(sequence) < std::ssize(tokens);) {
+            WindowStep step(pass, sequence, tokens, true);
+            step.run(observer);
+            step.seeLogits([&](Rows logits, Range positions) {
+                backend.copy(both.row(row + positions.begin - first), logits.data,
+                             sizeof(float) * logits.count * vocabulary);
+            });
+        }
         row += count;
     }
     const DeviceArray<int32_t> targets(backend, tokens.subspan(first + 1));

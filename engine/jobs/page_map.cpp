@@ -1,5 +1,7 @@
 #include "engine/jobs/page_map.h"
 
+#include <algorithm>
+
 namespace kvscope {
 namespace {
 
@@ -11,6 +13,18 @@ std::vector<PageRun> pageRunsOf(const PagedCache& pool, PageState used) {
         ++runs.back().pages;
     }
     return runs;
+}
+
+// Of a cache with one sequence.
+int64_t expiredBytesOf(const KvCache& cache, int64_t length) {
+    const CacheShape& shape = cache.plan().shape;
+    const int64_t coded = cache.store(0).pool(false).use().tokens;
+    int64_t bytes = 0;
+    for (const CacheLayer& layer : shape.layers) {
+        const int64_t tokens = layer.shape.window > 0 ? std::clamp<int64_t>(length - layer.shape.window, 0, coded) : 0;
+        bytes += tokens * static_cast<int64_t>(layer.codes.pageBytes()) / shape.paging.pageTokens;
+    }
+    return bytes;
 }
 
 }  // namespace
@@ -35,7 +49,9 @@ MemoryUse memoryUseOf(int lane, const KvCache& cache) {
             .freeBytes = use.freeBytes,
             .bytesPerToken = static_cast<double>(pageBytesOf(shape.codeLayouts())) / shape.paging.pageTokens,
             .residualBytes = use.residualBytes,
-            .pages = pageMapOf(cache)};
+            .pages = pageMapOf(cache),
+            .stateBytes = use.stateBytes,
+            .expiredBytes = expiredBytesOf(cache, use.tokens)};
 }
 
 }  // namespace kvscope

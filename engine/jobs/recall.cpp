@@ -90,6 +90,9 @@ void followUp(const RecallRequest& request, Job& job) {
     requireModelOf(request.run);
     const CompareRequest run = repeatable(request.run);
     ModelSetup setup(job, run.model, parseLanes(run.reference, run.formats), run.device);
+    if (setup.description().diffusionBlock > 0)
+        throw InputError(
+            "The recall probe reads answers token by token, which a block-diffusion model does not. Use generate.");
     const std::vector<int> contexts = recallContextsFor(request.sizes, setup);
     const auto planFor = [&](int ctx) { return setup.plan({.longestSequence = ctx, .longestPrompt = ctx}); };
     setup.requireRoomFor(planFor(contexts.back()), 0, "Use shorter contexts for the probe, or fewer formats.");

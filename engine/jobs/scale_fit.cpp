@@ -134,7 +134,7 @@ void addFit(ScaleAudit& audit, const ModelSetup& setup, Model& model, WindowSpan
     std::vector<Format> formats(std::from_range, whole);
     for (const Side side : {Keys, Values}) {
         for (const Format& each : whole)
-            formats.push_back(sideOf(each, setup.formats().front(), loaded.layerCount(), side));
+            formats.push_back(sideOf(each, setup.formats().front(), model.description().layers, side));
     }
     job.beginActivity("Measuring attention under the scales");
     const auto errors = localErrors(loaded, formats, windows);

@@ -4,6 +4,7 @@
 #include <format>
 #include <ranges>
 
+#include "engine/cache/sliding_windows.h"
 #include "engine/catalog/hub_settings.h"
 #include "engine/format/engines.h"
 #include "engine/jobs/calibration.h"
@@ -53,12 +54,16 @@ public:
     // Throws InputError for a goal that nothing can meet.
     Tuner(const TuneGoal& goal, const ModelSetup& setup, int ctx, std::span<const std::string> presets)
         : m_setup(setup), m_space(setup, ctx, goal.engine.empty() ? "" : findEngine(goal.engine), presets) {
-        for (const LayerDescription& layer : setup.description().layers)
-            m_bytesPerBit += sideCount * layer.kvHeads * layer.headDim / 8.0;
+        for (const LayerDescription& layer : setup.description().layers) {
+            if (layer.ownsCache())
+                m_bytesPerBit += sideCount * layer.kvHeads * layer.headDim / 8.0 * seenShare(layer, ctx);
+            m_stateBytes += static_cast<double>(layer.stateBytes()) / ctx;
+        }
         if (!goal.memoryOf.empty()) m_budgetFormat = setup.formats().back();
         m_tuning.engine = m_space.engine();
-        m_tuning.budgetBytes = m_budgetFormat ? m_space.bytesOf(*m_budgetFormat)
-                                              : std::max(goal.bytesPerToken, goal.bitsPerValue * m_bytesPerBit);
+        m_tuning.budgetBytes = m_budgetFormat          ? m_space.bytesOf(*m_budgetFormat)
+                               : goal.bitsPerValue > 0 ? goal.bitsPerValue * m_bytesPerBit + m_stateBytes
+                                                       : goal.bytesPerToken;
         m_tuning.klLimit = goal.klLimit > 0 || goal.hasBudget() ? goal.klLimit : defaultKlLimit;
         m_tuning.ctx = ctx;
         m_tuning.reference = withoutFolder(setup.formats().front().name);
@@ -88,6 +93,8 @@ public:
     }
 
 private:
+    double bitsIn(double bytes) const { return std::max(0.0, bytes - m_stateBytes) / m_bytesPerBit; }
+
     void requireChoices() const {
         const auto bytesOf = [](const LayerOption& option) {
             return std::ranges::fold_left(option.bytes, 0.0, std::plus());
@@ -104,11 +111,11 @@ private:
         }
         if (budget >= unquantized) {
             throw InputError("A budget of {:.3g} bits a value holds an unquantized cache. Give a smaller one.",
-                             budget / m_bytesPerBit);
+                             bitsIn(budget));
         }
         if (budget > 0 && budget * budgetSlack < least) {
             throw InputError("A budget of {:.3g} bits a value is too small: the smallest choice, {}, takes {:.4g}.",
-                             budget / m_bytesPerBit, smallest.format.name, least / m_bytesPerBit);
+                             bitsIn(budget), smallest.format.name, bitsIn(least));
         }
     }
 
@@ -136,8 +143,8 @@ private:
             if (std::ranges::contains(shown, index)) return;
             shown.push_back(index);
             const double bytes = m_space.bytesOf(formats[index]);
-            m_tuning.choices.push_back({role, withoutFolder(formats[index].name), bytes, bytes / m_bytesPerBit,
-                                        kls.of(index), kls.difference(index, best)});
+            m_tuning.choices.push_back({role, withoutFolder(formats[index].name), bytes, bitsIn(bytes), kls.of(index),
+                                        kls.difference(index, best)});
         };
         show(TunedChoice::Role::Plan, best);
         const auto uniform = std::ranges::find_if(ranked, [&](int index) { return picks[index]->uniform; });
@@ -152,9 +159,11 @@ private:
 
     void describePlan(const TuneCandidate& plan, const Format& format) {
         // A preset may skip layers of its own accord.
-        for (const auto& [option, layer] : std::views::zip(plan.assignment, format.layers(m_space.layerCount()))) {
-            const bool isSkipped = std::ranges::all_of(layer.sides, &SideFormat::elementOfModel);
-            m_tuning.layers.push_back(m_space.options()[isSkipped ? TuneSpace::unquantized : option].format.name);
+        const CacheShape shape = m_setup.shapeOf(format, m_tuning.ctx);
+        for (const auto& [option, layer] : std::views::zip(plan.assignment, shape.layers)) {
+            const bool isSkipped = std::ranges::all_of(layer.format.sides, &SideFormat::elementOfModel);
+            const std::string& name = m_space.options()[isSkipped ? TuneSpace::unquantized : option].format.name;
+            m_tuning.layers.push_back(layer.shape.ownsCache() ? name : "");
         }
         m_tuning.plan =
             m_space.planOf(plan.assignment, std::format("Tuned by KVScope for a context of {} tokens", m_tuning.ctx));
@@ -164,7 +173,7 @@ private:
                     ? "This engine gives all layers one format, so the plan is its best uniform choice."
                     : "No mix of layers did better than the best uniform choice, so the plan is that.");
         }
-        if (const std::vector raw = m_setup.shapeOf(format, m_tuning.ctx).rawLayouts(); !raw.empty()) {
+        if (const std::vector raw = shape.rawLayouts(); !raw.empty()) {
             m_tuning.notes.push_back(std::format(
                 "While a prompt is being read, {} of the layers also hold its tokens unquantized. That takes up to {} "
                 "more for each such token, outside the budget, until the call ends.",
@@ -180,6 +189,7 @@ private:
     TuneSpace m_space;
     std::optional<Format> m_budgetFormat;
     double m_bytesPerBit = 0;  // what one bit a value adds to a token
+    double m_stateBytes = 0;   // a token's share of the recurrent states
     Tuning m_tuning;
 };
 
@@ -198,8 +208,9 @@ void tune(const TuneRequest& asked, Job& job) {
         folder.emplace(asked.scalesFolder, request.model, job);
     }
     std::vector<std::string> formats;
-    if (!goal.memoryOf.empty()) formats.push_back(goal.memoryOf);
+    if (!goal.memoryOf.empty()) formats.push_back(cacheNameOf(goal.memoryOf));
     ModelSetup setup(job, request.model, parseLanes(expandHome(request.reference), formats), request.device);
+    for (const Format& format : setup.formats()) requireCacheOnly(format, "tune");
     const TokenWindows windows = windowsToTune(asked, setup);
     const WindowSpan search = WindowSpan(windows).first(windows.size() / 2);
     Tuner tuner(goal, setup, static_cast<int>(windows.front().size()), request.formats);

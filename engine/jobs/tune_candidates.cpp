@@ -16,12 +16,12 @@ constexpr int probedTokens = 1024;
 constexpr int sensitivityCtx = 256;
 constexpr int tokensPerSensitivityToken = 4;
 
-TokenWindows startsOf(WindowSpan windows) {
+TokenWindows startsOf(WindowSpan windows, int diffusionBlock) {
     const auto ctx = static_cast<int>(windows.front().size());
     const int tokens = std::max(2 * sensitivityCtx, ctx * static_cast<int>(windows.size()) / tokensPerSensitivityToken);
     const auto count =
         static_cast<int>(std::min<size_t>(windows.size(), divideUp(tokens, std::min(ctx, sensitivityCtx))));
-    const int length = std::min({ctx, tokens / count, 2 * sensitivityCtx});
+    const int length = roundUp(std::min({ctx, tokens / count, 2 * sensitivityCtx}), std::max(1, 2 * diffusionBlock));
     TokenWindows starts;
     for (const std::vector<int32_t>& window : windows.first(count))
         starts.emplace_back(window.begin(), window.begin() + length);
@@ -95,7 +95,8 @@ KlPrediction::KlPrediction(const LoadedModel& loaded, const TuneSpace& space, Wi
 
     loaded.job.beginActivity("Measuring how much each layer matters");
     const bool byLayer = !space.families().empty();
-    const Attribution measured = attribute(loaded, TuneSpace::yardstick(), startsOf(windows), byLayer);
+    const Attribution measured = attribute(loaded, TuneSpace::yardstick(),
+                                           startsOf(windows, loaded.model.description().diffusionBlock), byLayer);
     std::vector<double> ofLayers(space.layerCount(), 1);
     for (const auto& [layer, kl] : std::views::enumerate(measured.layers))
         ofLayers[layer] = finiteOr(kl.mean / (m_noise[Keys][layer] + m_noise[Values][layer]), 0);
@@ -130,7 +131,7 @@ std::vector<TuneCandidate> candidatesIn(const TuneSpace& space, const KlPredicti
         add(Assignment(space.layerCount(), option), -1);
     for (const auto& [family, options] : std::views::enumerate(space.families())) {
         for (const Assignment& assignment : frontierOf(space, prediction, options, mostBytes)) {
-            if (!isUniform(assignment)) add(assignment, static_cast<int>(family));
+            if (!space.isUniform(assignment)) add(assignment, static_cast<int>(family));
         }
     }
     return candidates;

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "engine/cache/sliding_windows.h"
 #include "engine/format/engines.h"
 #include "engine/jobs/attribution.h"
 #include "engine/support/input_error.h"
@@ -34,31 +35,34 @@ std::vector<std::string> freeFormatsOf(Side side) {
     return names;
 }
 
-LayerList layersWith(const Assignment& assignment, int option) {
-    return LayerList::where(static_cast<int>(assignment.size()),
-                            [&](int layer) { return assignment[layer] == option; });
-}
-
-// In the order of their first layers.
-std::vector<int> optionsIn(const Assignment& assignment) {
-    std::vector<int> options;
-    for (const int option : assignment) {
-        if (!std::ranges::contains(options, option)) options.push_back(option);
-    }
-    return options;
-}
-
 }  // namespace
 
 double bytesPerTokenOf(const CacheShape& shape, int ctx) {
-    size_t once = pageBytesOf(shape.rawLayouts()) * planCache(shape, {.longestSequence = ctx}).rawPages;
-    for (const CacheLayer& layer : shape.layers) once += layer.centreCount() * sizeof(float);
-    return static_cast<double>(pageBytesOf(shape.codeLayouts())) / shape.paging.pageTokens +
-           static_cast<double>(once) / ctx;
+    size_t once =
+        pageBytesOf(shape.rawLayouts()) * planCache(shape, {.longestSequence = ctx}).rawPages + shape.stateBytes();
+    double pageBytes = 0;
+    for (const CacheLayer& layer : shape.layers) {
+        once += layer.centreCount() * sizeof(float);
+        pageBytes += static_cast<double>(layer.codes.pageBytes()) * seenShare(layer.shape, ctx);
+    }
+    return pageBytes / shape.paging.pageTokens + static_cast<double>(once) / ctx;
 }
 
-bool isUniform(const Assignment& assignment) {
-    return optionsIn(assignment).size() == 1;
+// An engine must read a shared cache in the format that it was written in.
+LayerList TuneSpace::layersWith(const Assignment& assignment, int option) const {
+    return LayerList::where(layerCount(), [&](int layer) {
+        const LayerDescription& shape = m_setup.description().layers[layer];
+        return !shape.isRecurrent() && assignment[shape.ownsCache() ? layer : shape.kvSource] == option;
+    });
+}
+
+// In the order of their first layers.
+std::vector<int> TuneSpace::optionsIn(const Assignment& assignment) const {
+    std::vector<int> options;
+    for (const auto& [option, layer] : std::views::zip(assignment, m_setup.description().layers)) {
+        if (layer.ownsCache() && !std::ranges::contains(options, option)) options.push_back(option);
+    }
+    return options;
 }
 
 TuneSpace::TuneSpace(const ModelSetup& setup, int ctx, std::string engine, std::span<const std::string> presets)
@@ -89,7 +93,7 @@ std::vector<TuneSpace::SideOption> TuneSpace::probeEach(const std::vector<std::s
         const std::optional<Format> format = ifItFits(std::format("{}{}", name, more));
         if (!format) continue;
         probed.push_back({name, static_cast<int>(m_probes.size())});
-        m_probes.push_back(sideOf(*format, m_setup.formats().front(), layerCount(), side));
+        m_probes.push_back(sideOf(*format, m_setup.formats().front(), m_setup.description().layers, side));
     }
     return probed;
 }
@@ -143,9 +147,9 @@ void TuneSpace::addEngineOptions(std::span<const std::string> presets) {
 }
 
 Format TuneSpace::formatOf(const Assignment& assignment) const {
-    if (isUniform(assignment)) return m_options[assignment.front()].format;
+    if (isUniform(assignment)) return m_options[optionsIn(assignment).front()].format;
     if (!m_engine.empty()) {
-        return parseFormat(std::format("{}+skip={}", m_options[std::ranges::max(assignment)].format.name,
+        return parseFormat(std::format("{}+skip={}", m_options[std::ranges::max(optionsIn(assignment))].format.name,
                                        layersWith(assignment, unquantized).text()));
     }
     Format plan = m_options[unquantized].format;

@@ -5,8 +5,8 @@
 // What a search may give each layer, and what that takes in memory. It needs the config alone.
 namespace kvscope {
 
-// The most that a sequence of `ctx` tokens holds between calls, over those tokens. Empty slots do not count, nor do the
-// few floats of a layer's own scales.
+// The most that a sequence of `ctx` tokens holds between calls, over those tokens. Empty slots do not count, nor do
+// tokens behind a sliding window, nor the few floats of a layer's own scales.
 double bytesPerTokenOf(const CacheShape& shape, int ctx);
 
 struct LayerOption {
@@ -18,7 +18,7 @@ struct LayerOption {
     int residualTokens = 0;
 };
 
-// An option for each layer.
+// An option for each layer. That of one without a cache of its own means nothing.
 using Assignment = std::vector<int>;
 
 class TuneSpace {
@@ -39,6 +39,7 @@ public:
     // Options that can be mixed from layer to layer, and whose bytes then add up.
     const std::vector<std::vector<int>>& families() const { return m_families; }
 
+    bool isUniform(const Assignment& assignment) const { return optionsIn(assignment).size() == 1; }
     // Its name is empty unless --format can take it as a name.
     Format formatOf(const Assignment& assignment) const;
     double bytesOf(const Format& format) const;
@@ -52,6 +53,8 @@ private:
         int probe;
     };
 
+    std::vector<int> optionsIn(const Assignment& assignment) const;
+    LayerList layersWith(const Assignment& assignment, int option) const;
     std::optional<Format> ifItFits(const std::string& name) const;
     std::vector<SideOption> probeEach(const std::vector<std::string>& names, Side side, std::string_view more = "");
     int addOption(const std::string& name, std::array<int, sideCount> probes);
@@ -65,7 +68,5 @@ private:
     std::vector<LayerOption> m_options;
     std::vector<std::vector<int>> m_families;
 };
-
-bool isUniform(const Assignment& assignment);
 
 }  // namespace kvscope

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/jobs/corpus.h"
+#include "engine/jobs/window_step.h"
 
 namespace kvscope {
 namespace {
@@ -34,10 +35,10 @@ Sequence walkWindow(ForwardPass& pass, std::span<const int32_t> tokens, const Wi
     const PassPlan& plan = pass.plan();
     const auto ctx = static_cast<int>(tokens.size());
     const auto layers = static_cast<double>(plan.lanes.front().shape.layers.size());
-    const int firstWanted = watch.seeLogits ? firstScored(ctx) : ctx;
     const Sequence sequence = pass.restart();
     for (Range step; step.end < ctx;) {
-        step = {step.end, step.end + pass.stepTokensOf(windowFeed(sequence, ctx - step.end, ctx))};
+        WindowStep next(pass, sequence, tokens, static_cast<bool>(watch.seeLogits));
+        step = next.positions();
         const auto advance = [&](double share) {
             job.advance(progress.begin + progress.length * (step.begin + share * step.size()) / ctx);
         };
@@ -45,14 +46,11 @@ Sequence walkWindow(ForwardPass& pass, std::span<const int32_t> tokens, const Wi
             if (watch.seeLayer) watch.seeLayer(layer, rows, step, sequence);
             advance((layer + 1) / layers);
         });
-        pass.step({{windowFeed(sequence, step.size(), ctx)}, {tokens.begin() + step.begin, tokens.begin() + step.end}},
-                  std::clamp(firstWanted - step.begin, 0, step.size()), watcher);
-        const int end = std::min(step.end, ctx - 1);
-        for (int first = std::max(step.begin, firstWanted); first < end; first += plan.logitPositions) {
-            const Range positions{first, std::min(end, first + plan.logitPositions)};
-            watch.seeLogits(pass.logits(first - step.begin, positions.size()), positions);
+        next.run(watcher);
+        next.seeLogits([&](Rows logits, Range positions) {
+            watch.seeLogits(logits, positions);
             advance(1);
-        }
+        });
     }
     return sequence;
 }

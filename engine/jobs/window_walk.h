@@ -22,7 +22,7 @@ struct LoadedModel {
 
 // Either may be left out. Without `seeLogits`, none are computed.
 struct WindowWatch {
-    // The first lane's rows of a step, which holds these positions.
+    // The first lane's rows of a step, which holds these positions, in each layer with a cache of its own.
     std::function<void(int layer, const LayerStep& rows, Range positions, Sequence sequence)> seeLayer{};
     // [lane][token], of scored positions.
     std::function<void(Rows logits, Range positions)> seeLogits{};

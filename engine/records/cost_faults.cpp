@@ -26,13 +26,14 @@ Finding costFinding(std::string kind, int lane, std::string text, std::string fi
 
 // From the timeline's one decoding call of each layer. Empty if it lacks the lane.
 std::string timesByLayerType(const RunResults& results, int lane, const std::vector<int>& shortLayers) {
+    const std::vector<LayerInfo>& layers = results.start.value().layers;
     std::array<std::array<double, 2>, 2> microseconds{};  // [the reference, the lane][the other layers, the short ones]
     for (const TraceEvent& event :
          results.timeline ? std::span(results.timeline->events) : std::span<const TraceEvent>()) {
         const WorkLabel& label = event.label;
-        if (label.phase == "decode" && (label.lane == 0 || label.lane == lane))
-            microseconds[label.lane == lane][std::ranges::contains(shortLayers, label.layer)] +=
-                event.nanoseconds / 1000;
+        if (label.phase != "decode" || label.layer < 0 || (label.lane != 0 && label.lane != lane)) continue;
+        const int read = layers[label.layer].kvSource >= 0 ? layers[label.layer].kvSource : label.layer;
+        microseconds[label.lane == lane][std::ranges::contains(shortLayers, read)] += event.nanoseconds / 1000;
     }
     if (microseconds[1][0] == 0 || microseconds[1][1] == 0) return {};
     const auto time = [&](int own, int type) { return metrics::microseconds.format(microseconds[own][type]); };
@@ -62,7 +63,7 @@ std::optional<Finding> shortWindows(const RunResults& results, int lane) {
         "sliding_window", lane,
         std::format("{} of {} layers, from layer {} on, see only {} tokens. In an engine that keeps only those, they "
                     "save {} of a sequence of {} tokens, and the other layers {}.{}",
-                    layers.size(), start.layers.size(), layers.front(), start.layers[layers.front()].window,
+                    layers.size(), cachedLayerCount(start), layers.front(), start.layers[layers.front()].window,
                     formatBytes(saved[1]), countText(start.ctx), formatBytes(saved[0]),
                     timesByLayerType(results, lane, layers)),
         "Leave the short windows unquantized.", Cure::LayersSkipped);
@@ -75,8 +76,9 @@ std::optional<Finding> shortWindows(const RunResults& results, int lane) {
 // own alignment, which says nothing of an engine.
 bool mayShareAPageSize(const RunStart& start, const LaneInfo& lane) {
     const auto differsIn = [&](auto trait) {
-        return std::ranges::any_of(std::views::iota(0, static_cast<int>(start.layers.size())),
-                                   [&](int layer) { return trait(layer) != trait(0); });
+        auto cached = std::views::iota(0, static_cast<int>(start.layers.size())) |
+                      std::views::filter([&](int layer) { return start.layers[layer].ownsCache(); });
+        return std::ranges::any_of(cached, [&](int layer) { return trait(layer) != trait(cached.front()); });
     };
     const auto sizeOf = [&](int layer) {
         const SideInfos& sides = lane.sidesIn(layer);

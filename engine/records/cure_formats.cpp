@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "engine/format/format_parser.h"
+#include "engine/records/lane_wording.h"
 #include "engine/support/input_error.h"
 
 namespace kvscope {
@@ -84,7 +85,7 @@ bool CureSpeller::isChange(const std::string& name) const {
         const auto count = static_cast<int>(m_start.layers.size());
         const std::vector<LayerFormat> layers = format.layers(count);
         for (const auto& [layer, shape] : std::views::zip(layers, m_start.layers))
-            fitted(layer, name, shape.headDim, Scalar::Bf16);
+            if (shape.ownsCache()) fitted(layer, name, shape.headDim, Scalar::Bf16);
         return layers != m_format.layers(count) || format.paging != m_format.paging;
     } catch (const InputError&) {
         return false;
@@ -95,9 +96,14 @@ bool CureSpeller::isChange(const std::string& name) const {
 std::string CureSpeller::skipTerm(std::span<const Site> sites) const {
     const auto count = static_cast<int>(m_start.layers.size());
     const auto isNamed = [&](int layer) { return std::ranges::contains(sites, layer, &Site::layer); };
-    const LayerList list = LayerList::where(count, [&](int layer) { return isNamed(layer) || m_lane.skips(layer); });
+    const LayerList list = LayerList::where(count, [&](int layer) {
+        // An engine must read a shared cache in the format that it was written in.
+        const LayerInfo& shape = m_start.layers[layer];
+        const int read = shape.kvSource >= 0 ? shape.kvSource : layer;
+        return !shape.isRecurrent() && (isNamed(read) || m_lane.skips(read));
+    });
     const auto added = static_cast<int>(std::ranges::count_if(std::views::iota(0, count), isNamed));
-    return list.spans.empty() || 4 * added > 3 * count ? "" : "+skip=" + list.text();
+    return list.spans.empty() || 4 * added > 3 * cachedLayerCount(m_start) ? "" : "+skip=" + list.text();
 }
 
 // The first that is valid counts.
@@ -170,7 +176,8 @@ std::string CureSpeller::presetFor(const Ailment& ailment, std::string_view engi
     double leastBits = INFINITY;
     for (const std::string& preset : formatsOfEngine(engine)) {
         const Format format = parseFormat(preset);
-        const double bits = bitsPerValue(format.usual.sides[side].quantizer, m_start.layers.front().headDim);
+        const double bits = bitsPerValue(format.usual.sides[side].quantizer,
+                                         std::ranges::find_if(m_start.layers, &LayerInfo::ownsCache)->headDim);
         const std::string name = bits < leastBits ? spelled(format) : "";
         if (!name.empty() && isChange(name)) std::tie(nearest, leastBits) = std::tie(name, bits);
     }

@@ -101,7 +101,7 @@ std::optional<Finding> truncationFault(const RunResults& results, int lane) {
         "The cast rounds toward zero: magnitudes shrink by about half a step (in K of {} and V of {} layers, of {}). "
         "In {}, the loss has a correlation of {:.2f} with the values, where rounding has none, and attention error is "
         "{}.",
-        layers[Keys], layers[Values], results.stats[lane].size(), siteText(site),
+        layers[Keys], layers[Values], cachedLayerCount(results.start.value()), siteText(site),
         results.cluesOf(lane, site.layer, site.head).shrinkage[site.side], shareText(worst->attentionError));
     worst->fix = "Round to nearest, which halves the error: update the engine.";
     if (layers[Keys] > 0 && layers[Values] > 0) worst->side.reset();

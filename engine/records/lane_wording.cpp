@@ -1,5 +1,6 @@
 #include "engine/records/lane_wording.h"
 
+#include <algorithm>
 #include <format>
 
 #include "engine/support/wording.h"
@@ -20,9 +21,30 @@ std::string faultText(const Fault& fault, const HeadStats& stats) {
     return count == 0 ? "0" : std::format("{} ({})", countText(count), fault.format(fault.shareOf(stats)));
 }
 
+int cachedLayerCount(const RunStart& start) {
+    return static_cast<int>(std::ranges::count_if(start.layers, &LayerInfo::ownsCache));
+}
+
+std::string layersText(const RunStart& start) {
+    const auto recurrent = std::ranges::count_if(start.layers, &LayerInfo::isRecurrent);
+    const auto reading = std::ssize(start.layers) - cachedLayerCount(start) - recurrent;
+    std::string text = std::format("{} layers", start.layers.size());
+    if (recurrent > 0) text += std::format(", {} recurrent", recurrent);
+    if (reading > 0) text += std::format(", {} with shared K and V", reading);
+    return text;
+}
+
+std::string noCacheText(const LayerInfo& layer) {
+    if (layer.ownsCache()) return {};
+    return layer.isRecurrent() ? "is recurrent, and has no KV cache"
+                               : std::format("reads the cache of layer {}", layer.kvSource);
+}
+
 std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     std::vector<std::string> traits;
     if (!lane.flag.empty()) traits.push_back(lane.flag);
+    if (!lane.weights.empty() && !lowerCase(lane.name).contains("weights="))
+        traits.push_back("weights " + lane.weights);
     if (lane.unpaged) {
         traits.emplace_back("unpaged");
     } else if (lane.pageTokens != 0 && lane.pageTokens != start.pageTokens) {
@@ -30,8 +52,9 @@ std::string traitsText(const LaneInfo& lane, const RunStart& start) {
     }
     if (lane.residualTokens > 0) traits.push_back(std::format("up to {} tokens unquantized", lane.residualTokens));
     int skipped = 0;
-    for (int layer = 0; layer < std::ssize(lane.layers); ++layer) skipped += lane.skips(layer) ? 1 : 0;
-    if (skipped > 0) traits.push_back(std::format("{} of {} layers unquantized", skipped, lane.layers.size()));
+    for (int layer = 0; layer < std::ssize(lane.layers); ++layer)
+        skipped += start.layers[layer].ownsCache() && lane.skips(layer) ? 1 : 0;
+    if (skipped > 0) traits.push_back(std::format("{} of {} layers unquantized", skipped, cachedLayerCount(start)));
     return joined(traits, "; ");
 }
 

@@ -17,6 +17,13 @@ std::string countText(uint64_t count);
 // "1,234 (0.0123%)", "0", or "-" if nothing was stored.
 std::string faultText(const Fault& fault, const HeadStats& stats);
 
+// The layers with a cache of their own.
+int cachedLayerCount(const RunStart& start);
+// As in "32 layers, 24 recurrent".
+std::string layersText(const RunStart& start);
+// As in "reads the cache of layer 13". Empty for a layer with a cache of its own.
+std::string noCacheText(const LayerInfo& layer);
+
 // Its engine's flag, and how its pages, layers and unquantized tokens set it apart. Empty for a plain format.
 std::string traitsText(const LaneInfo& lane, const RunStart& start);
 

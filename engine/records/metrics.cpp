@@ -135,10 +135,11 @@ const Metric bytesPerToken{"bytes_per_token", "Per token", "bytes",
                            "Bytes that a quantized token takes in a full page, over all layers: codes, scales and "
                            "padding.",
                            Notation::Bytes};
-const Metric heldPerToken{"held_bytes_per_token", "Held", "bytes",
-                          "Bytes that the cache held for each token at the end of a window, with the tokens that it "
-                          "keeps unquantized and without empty slots.",
-                          Notation::Bytes};
+const Metric heldPerToken{
+    "held_bytes_per_token", "Held", "bytes",
+    "Bytes that the cache held for each token at the end of a window, with the tokens that it "
+    "keeps unquantized and any recurrent states, and without empty slots or tokens behind a sliding window.",
+    Notation::Bytes};
 const Metric compression{"compression",
                          "Smaller",
                          "",
@@ -174,6 +175,8 @@ std::span<const MemoryPart> memoryParts() {
         {{"padding_bytes", "Padding", "bytes", "Bytes that only align blocks.", Bytes}, &MemoryUse::paddingBytes},
         {{"residual_bytes", "Unquantized", "bytes", "Pages of the tokens that stay in the model's type.", Bytes},
          &MemoryUse::residualBytes},
+        {{"state_bytes", "Recurrent states", "bytes", "What recurrent layers hold at any length, in f32.", Bytes},
+         &MemoryUse::stateBytes},
         {{"unfilled_bytes", "Unfilled slots", "bytes", "Empty slots of pages in use.", Bytes},
          &MemoryUse::unfilledBytes},
         {{"free_bytes", "Free pages", "bytes", "Pages of the pool that are not in use.", Bytes}, &MemoryUse::freeBytes},
@@ -188,7 +191,7 @@ int64_t allocatedBytes(const MemoryUse& use) {
 }
 
 double heldBytesPerToken(const MemoryUse& use) {
-    return ratio(static_cast<double>(allocatedBytes(use) - use.unfilledBytes - use.freeBytes),
+    return ratio(static_cast<double>(allocatedBytes(use) - use.unfilledBytes - use.freeBytes - use.expiredBytes),
                  static_cast<double>(use.tokens));
 }
 

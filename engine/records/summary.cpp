@@ -127,7 +127,9 @@ std::vector<LaneSummary> summarize(const RunResults& results) {
         lane.lane = index;
         lane.name = results.start->lanes[index].name;
         if (!results.scores.empty()) lane.quality = qualityOf(results, index, resampling);
-        const bool storedNothing = poolHeads(lane, results.stats[index], results.start->lanes[index]);
+        lane.hasOtherWeights = results.start->lanes[index].weights != results.start->lanes.front().weights;
+        const bool storedNothing =
+            poolHeads(lane, results.stats[index], results.start->lanes[index]) && !lane.hasOtherWeights;
         lane.standing = standingOf(lane, storedNothing, results);
         if (lane.standing == Standing::Pending) lane.quality.reset();
         lane.memory = fullest(results.memory[index]);
@@ -141,9 +143,10 @@ std::vector<LaneSummary> summarize(const RunResults& results) {
     return lanes;
 }
 
-bool anyResidual(std::span<const LaneSummary> lanes) {
-    return std::ranges::any_of(lanes,
-                               [](const LaneSummary& lane) { return lane.memory && lane.memory->residualBytes > 0; });
+bool heldDiffersFromPages(std::span<const LaneSummary> lanes) {
+    return std::ranges::any_of(lanes, [](const LaneSummary& lane) {
+        return lane.memory && lane.memory->residualBytes + lane.memory->stateBytes + lane.memory->expiredBytes > 0;
+    });
 }
 
 std::vector<LaneSummary> inRankOrder(std::vector<LaneSummary> lanes) {

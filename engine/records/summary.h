@@ -51,6 +51,8 @@ struct LaneSummary {
     HeadStats pooled;                    // the counts and errors of all its heads
     std::optional<Site> firstNonFinite;  // in the lowest layer that has one, since later layers inherit them
 
+    bool hasOtherWeights = false;  // than the reference, so that its KL is not its cache's alone
+
     bool quantizedNothing() const { return standing == Standing::Unquantized; }
     // Its quality, if that tells something about the format.
     std::optional<Quality> verdict() const { return quantizedNothing() ? std::nullopt : quality; }
@@ -68,8 +70,8 @@ std::vector<Site> zeroHeads(const RunResults& results);
 // In lane order.
 std::vector<LaneSummary> summarize(const RunResults& results);
 
-// Whether any lane keeps tokens unquantized, so that it holds more than its bytes per token.
-bool anyResidual(std::span<const LaneSummary> lanes);
+// Whether any lane holds other than its bytes per token: unquantized tokens, states, or only a sliding window.
+bool heldDiffersFromPages(std::span<const LaneSummary> lanes);
 
 // The reference, then the best lane first; lanes within the noise by size; those without a rank last.
 std::vector<LaneSummary> inRankOrder(std::vector<LaneSummary> lanes);

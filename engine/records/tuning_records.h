@@ -57,7 +57,7 @@ struct Tuning {
     int64_t searchPositions = 0;
     int64_t confirmPositions = 0;
     std::vector<TunedChoice> choices{};  // the plan first
-    std::vector<std::string> layers{};   // the plan's format of each layer
+    std::vector<std::string> layers{};   // the plan's format of each layer; empty for one without a cache of its own
     std::string plan{};                  // the text of its PLAN.json
     std::string flags{};                 // what asks the engine for it
     std::vector<std::string> notes{};

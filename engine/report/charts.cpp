@@ -21,12 +21,18 @@ struct HeatRow {
     std::vector<double> cells;
 };
 
-// The columns stand for `step` layers or positions each, from `first`.
 struct HeatColumns {
     std::string_view name;
-    int first = 0;
-    int step = 1;
+    std::vector<int> numbers{};  // the layer, or the first position, that each stands for
 };
+
+HeatColumns cachedLayerColumns(const RunStart& start) {
+    HeatColumns columns{"Layer"};
+    for (const auto& [index, layer] : std::views::enumerate(start.layers)) {
+        if (layer.ownsCache()) columns.numbers.push_back(static_cast<int>(index));
+    }
+    return columns;
+}
 
 std::string viridis(double share) {
     if (std::isnan(share)) return std::string(unmeasuredGrey);
@@ -57,7 +63,7 @@ std::string heatChart(std::string_view title, const std::vector<HeatRow>& rows, 
         rows | std::views::transform(&HeatRow::cells) | std::views::join | std::ranges::to<std::vector>(), mostDecades);
     const size_t count = rows.front().cells.size();
     const auto shareAt = [&](double column) { return column / static_cast<double>(count); };
-    const auto numberOf = [&](size_t column) { return columns.first + column * columns.step; };
+    const auto numberOf = [&](size_t column) { return columns.numbers[column]; };
     RowChart chart(title);
     for (const HeatRow& row : rows) {
         chart.startRow(row.name);
@@ -118,18 +124,20 @@ std::string memoryChart(std::span<const LaneSummary> lanes) {
 }
 
 std::string layerErrorChart(const RunResults& results, std::span<const LaneSummary> lanes) {
+    const HeatColumns columns = cachedLayerColumns(results.start.value());
     std::vector<HeatRow> rows;
     for (const LaneSummary& lane : lanes | std::views::drop(1)) {
         HeatRow row{lane.name, {}};
-        for (const LayerStats& layer : results.stats[lane.lane]) {
+        for (const int layer : columns.numbers) {
             double worst = NAN;
-            for (const HeadStats& head : layer.heads) worst = std::fmax(worst, relativeError(head.attentionError));
+            for (const HeadStats& head : results.stats[lane.lane][layer].heads)
+                worst = std::fmax(worst, relativeError(head.attentionError));
             row.cells.push_back(worst);
         }
         if (!std::ranges::all_of(row.cells, [](double error) { return std::isnan(error); }))
             rows.push_back(std::move(row));
     }
-    return heatChart("Attention error of each layer's worst head. Grey was not measured.", rows, {"Layer"},
+    return heatChart("Attention error of each layer's worst head. Grey was not measured.", rows, columns,
                      headMetrics().front());
 }
 
@@ -141,24 +149,26 @@ std::string positionKlChart(const RunResults& results, std::span<const LaneSumma
         if (!lane.verdict()) continue;
         const int ctx = results.start.value().ctx;
         const KlProfile profile = klProfileOf(results.scores, lane.lane, ctx);
-        columns.step = profile.positionsPerBin;
-        const int firstBin = results.scores.front().firstPosition / columns.step;
-        columns.first = firstBin * columns.step;
+        const int step = profile.positionsPerBin;
         rows.push_back({lane.name, {}});
-        for (int bin = firstBin; bin < divideUp(ctx - 1, columns.step); ++bin)
+        columns.numbers.clear();
+        for (int bin = results.scores.front().firstPosition / step; bin < divideUp(ctx - 1, step); ++bin) {
+            columns.numbers.push_back(bin * step);
             rows.back().cells.push_back(profile.bins[bin].sum / static_cast<double>(profile.bins[bin].count));
+        }
     }
     return heatChart("Mean KL in nats by position in the window.", rows, columns, metrics::klMean);
 }
 
 std::string attributionChart(const RunResults& results) {
+    const RunStart& start = results.start.value();
+    const HeatColumns columns = cachedLayerColumns(start);
     std::vector<HeatRow> rows;
     for (const Attribution& attribution : results.attributions) {
-        rows.push_back(
-            {results.start.value().lanes[attribution.lane].name,
-             attribution.layers | std::views::transform(&MeasuredKl::mean) | std::ranges::to<std::vector>()});
+        rows.push_back({start.lanes[attribution.lane].name, {}});
+        for (const int layer : columns.numbers) rows.back().cells.push_back(attribution.layers[layer].mean);
     }
-    return heatChart("Mean KL in nats with only one layer quantized.", rows, {"Layer"}, metrics::klMean);
+    return heatChart("Mean KL in nats with only one layer quantized.", rows, columns, metrics::klMean);
 }
 
 std::string recallChart(const Recall& recall, std::span<const LaneSummary> lanes) {

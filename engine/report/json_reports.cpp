@@ -2,6 +2,7 @@
 
 #include "engine/records/findings.h"
 #include "engine/records/metrics.h"
+#include "engine/records/weight_costs.h"
 #include "engine/report/fix_tables.h"
 #include "engine/report/input_tables.h"
 #include "engine/report/report_parts.h"
@@ -34,6 +35,7 @@ Json conditionsOf(const RunResults& results, const RunStart& start) {
             {"attention_samples_per_window", start.attentionSamples},
             {"noise_floor_positions", results.noiseFloor ? results.noiseFloor->positions : 0},
             {"page_size", start.pageTokens},
+            {"weight_bytes", start.weightBytes},
             {"device", start.device},
             {"compute", start.compute},
             {"timer", kernels.timer},
@@ -72,6 +74,7 @@ Json memoryOf(const LaneSummary& summary, const LaneInfo& lane, const RunStart& 
     object["tokens"] = use ? Json(use->tokens) : Json();
     object["allocated_bytes"] = use ? Json(allocatedBytes(*use)) : Json();
     for (const MemoryPart& part : memoryParts()) put(object, part, use ? Json(*use.*part.bytes) : Json());
+    object["expired_bytes"] = use ? Json(use->expiredBytes) : Json();
     return object;
 }
 
@@ -103,9 +106,10 @@ Json figuresOf(const char* indexKey, size_t index, const HeadStats& stats, const
     return figures;
 }
 
-Json layersOf(const std::vector<LayerStats>& stats, const LaneInfo& lane) {
+Json layersOf(const std::vector<LayerStats>& stats, const LaneInfo& lane, const RunStart& start) {
     Json layers = Json::array();
     for (const LayerStats& layer : stats) {
+        if (!start.layers[layer.layer].ownsCache()) continue;
         const SideInfos& sides = lane.sidesIn(layer.layer);
         HeadStats pooled;
         Json heads = Json::array();
@@ -113,7 +117,7 @@ Json layersOf(const std::vector<LayerStats>& stats, const LaneInfo& lane) {
             addCounts(pooled, head);
             heads.push_back(figuresOf("head", heads.size(), head, sides));
         }
-        layers.push_back(figuresOf("layer", layers.size(), pooled, sides));
+        layers.push_back(figuresOf("layer", layer.layer, pooled, sides));
         layers.back()["code_bits"] = {sides[Keys].codeBits, sides[Values].codeBits};
         layers.back()["heads"] = std::move(heads);
     }
@@ -172,6 +176,7 @@ Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& 
             {"about", info.about},
             {"flag", info.flag},
             {"mends", info.mends < 0 ? Json() : Json(start.lanes[info.mends].name)},
+            {"weights", info.weights.empty() ? Json() : Json(info.weights)},
             {"standing", lacksLogits ? "no_logits" : standingNames.at(static_cast<size_t>(lane.standing))},
             {"rank", lane.rank > 0 ? Json(lane.rank) : Json()},
             {"tied_with_previous", lane.tiedWithPrevious},
@@ -183,7 +188,7 @@ Json formatOf(const LaneSummary& lane, const RunStart& start, const RunResults& 
             {"attribution", attribution != nullptr ? attributionJson(*attribution) : Json()},
             {"recall", recallJson(results, lane.lane)},
             {"kernels", kernelsOf(kernelTotals(results, lane.lane))},
-            {"layers", layersOf(results.stats[lane.lane], info)}};
+            {"layers", layersOf(results.stats[lane.lane], info, results.start.value())}};
 }
 
 }  // namespace
@@ -202,6 +207,13 @@ std::string jsonReport(const RunResults& results, const VerdictCriteria& criteri
     report["recommendation"] = recommendationOf(results, lanes, criteria);
     report["tuning"] = results.tuning ? tuningJson(*results.tuning) : Json();
     report["dump"] = dumpJson(results);
+    report["weight_costs"] = Json::array();
+    for (const WeightCost& cost : weightCostsOf(start)) {
+        report["weight_costs"].push_back({{"format", lanes[cost.both].name},
+                                          {"kl_weights", meanKlOf(lanes, cost.weightsAlone)},
+                                          {"kl_cache", meanKlOf(lanes, cost.cacheAlone)},
+                                          {"kl_both", meanKlOf(lanes, cost.both)}});
+    }
     for (const LaneSummary& lane : lanes)
         report["formats"].push_back(formatOf(lane, start, results, findings, criteria.klLimit));
     return documentOf(report);

@@ -74,7 +74,7 @@ std::vector<TableRow> conditionRows(const RunResults& results) {
     if (start.isDump()) {
         rows = {{"Dump", std::format("{}, {} x {} tokens", start.model, start.windows, start.ctx)}};
     } else {
-        rows = {{"Model", std::format("{} ({}, {} layers)", start.model, start.family, start.layers.size())},
+        rows = {{"Model", std::format("{} ({}, {})", start.model, start.family, layersText(start))},
                 {"Text", std::format("{}, {} x {} tokens, {} positions scored", start.text, start.windows, start.ctx,
                                      scoredPositions(results))}};
     }
@@ -123,10 +123,15 @@ RunTable costTable(const RunResults& results, std::span<const LaneSummary> lanes
                         ceilingShare.format(ceilingShareOf(decode))});
     }
     std::vector<std::string> notes;
-    if (anyResidual(lanes)) {
-        notes.emplace_back(
-            "Per token is a quantized token's size. Held is the mean at the end of a window, with the "
-            "tokens that stay unquantized; Smaller compares that.");
+    if (heldDiffersFromPages(lanes)) {
+        const MemoryUse use = lanes.front().memory.value_or(MemoryUse{});
+        notes.push_back(
+            std::format("Per token is a quantized token's size. Held is the mean at the end of a window, with the "
+                        "tokens that stay unquantized{}{}; Smaller compares that.",
+                        use.stateBytes > 0 ? std::format(" and {} of recurrent states a sequence",
+                                                         heldPerToken.format(static_cast<double>(use.stateBytes)))
+                                           : "",
+                        use.expiredBytes > 0 ? ", and without those behind a sliding window" : ""));
     } else {
         for (TableRow& row : rows) row.erase(row.begin() + heldColumn);
     }

@@ -82,7 +82,8 @@ RunTable attributionTable(const RunResults& results, const Attribution& attribut
     add("all", attribution.whole, "");
     for (const Side side : {Keys, Values})
         add(std::format("{} only", "KV"[side]), attribution.sides[side], wholePercent(sideShare(attribution, side)));
-    const std::vector<int> layers = costliestLayers(attribution);
+    std::vector<int> layers = costliestLayers(attribution);
+    std::erase_if(layers, [&](int layer) { return !results.start.value().layers[layer].ownsCache(); });
     double rest = 0;
     for (const auto& [place, layer] : std::views::enumerate(layers)) {
         if (std::cmp_less(place, mostLayers)) {
@@ -171,7 +172,7 @@ RunTable tuningTable(const Tuning& tuning) {
 RunTable planTable(const Tuning& tuning) {
     RunTable figures{"<<", {{"Layers", "Format"}}, tuning.notes};
     for (const auto& [layer, name] : std::views::enumerate(tuning.layers)) {
-        if (std::ranges::contains(tuning.layers | std::views::take(layer), name)) continue;
+        if (name.empty() || std::ranges::contains(tuning.layers | std::views::take(layer), name)) continue;
         const LayerList list = LayerList::where(static_cast<int>(tuning.layers.size()),
                                                 [&](int each) { return tuning.layers[each] == name; });
         figures.rows.push_back({list.text(), name == "model" ? "unquantized" : name});

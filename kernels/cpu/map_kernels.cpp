@@ -98,6 +98,12 @@ void blendRows(const AttentionPart& sum, const AttentionPart& added, int queryHe
     }
 }
 
+void addSinksToRows(const SinkCall& call, int first, int end) {
+    for (int row = first; row < end; ++row) {
+        for (int head = 0; head < call.queryHeads; ++head) call.apply(row, head, 0, 1);
+    }
+}
+
 }  // namespace kvscope::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -106,6 +112,7 @@ namespace kvscope::cpu {
 
 HWY_EXPORT(turnRows);
 HWY_EXPORT(blendRows);
+HWY_EXPORT(addSinksToRows);
 
 void turn(Workers& workers, const TurnCall& call) {
     const auto kernel = &HWY_DYNAMIC_DISPATCH(turnRows);
@@ -118,6 +125,11 @@ void blend(Workers& workers, const AttentionPart& sum, const AttentionPart& adde
     workers.runRows(out.count, out.width, [&](int first, int end, Scratch& scratch) {
         kernel(sum, added, queryHeads, out, first, end, scratch);
     });
+}
+
+void addSinks(Workers& workers, const SinkCall& call) {
+    const auto kernel = &HWY_DYNAMIC_DISPATCH(addSinksToRows);
+    workers.runRows(call.out.count, call.out.width, [&](int first, int end, Scratch&) { kernel(call, first, end); });
 }
 
 }  // namespace kvscope::cpu

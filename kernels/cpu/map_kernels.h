@@ -7,5 +7,6 @@ namespace kvscope::cpu {
 
 void turn(Workers& workers, const TurnCall& call);
 void blend(Workers& workers, const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out);
+void addSinks(Workers& workers, const SinkCall& call);
 
 }  // namespace kvscope::cpu

@@ -19,6 +19,7 @@ void store(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
 void gather(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
 void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch);
 void blend(const Gpu& gpu, const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out);
+void addSinks(const Gpu& gpu, const SinkCall& call);
 
 void turn(const Gpu& gpu, const TurnCall& call);
 void regroup(const Gpu& gpu, const Regrouping& regrouping, Rows original, Rows stored, bool restores);

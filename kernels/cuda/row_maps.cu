@@ -155,6 +155,12 @@ __global__ void blendRows(AttentionPart sum, AttentionPart added, int queryHeads
     for (int head = threadIdx.x; head < queryHeads; head += blockThreads) sumWeights[head] = totalOf(head);
 }
 
+// A block for each row, whose warps take its heads in turn.
+__global__ void addSinksToRows(SinkCall call) {
+    for (int head = warpIndex(); head < call.queryHeads; head += blockThreads / warpLanes)
+        call.apply(static_cast<int>(blockIdx.x), head, laneIndex(), warpLanes);
+}
+
 float* floatsOf(const Rows& rows) {
     return reinterpret_cast<float*>(rows.data);
 }
@@ -188,6 +194,10 @@ void measureRefit(const Gpu& gpu, const Quantizer& quantizer, Rows rows, double*
 
 void blend(const Gpu& gpu, const AttentionPart& sum, const AttentionPart& added, int queryHeads, Rows out) {
     launch(gpu, blendRows, {dim3(out.count), blockThreads}, sum, added, queryHeads, out);
+}
+
+void addSinks(const Gpu& gpu, const SinkCall& call) {
+    launch(gpu, addSinksToRows, {dim3(call.out.count), blockThreads}, call);
 }
 
 }  // namespace kvscope::cuda

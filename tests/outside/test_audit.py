@@ -48,7 +48,9 @@ def test_healthy_checkpoints_raise_nothing(audit):
 def test_layers_without_a_cache_need_no_scales(audit):
     text = {**CONFIG, "layer_types": ["linear_attention", "full_attention"] * 3, "num_kv_shared_layers": 1}
     tensors = {name.replace("model.", "model.language_model."): value for name, value in scales([1, 3]).items()}
-    report = audit(tensors, text_config=text)
+    assert places(audit(tensors, text_config=text)) == [("missing_scale", None, 5, None)]
+    copies = {name.replace(".3.", ".5."): value.clone() for name, value in tensors.items() if ".3." in name}
+    report = audit(tensors | copies, text_config=text)
     assert report["findings"] == [] and [entry["layer"] for entry in report["layers"]] == [1, 3]
 
 

@@ -148,4 +148,39 @@ void BackendSuite::blendsParts() {
     }
 }
 
+void BackendSuite::addsSinks() {
+    std::mt19937 engine(13);
+    constexpr float scale = 0.25F;
+    for (const auto& [rows, heads, kvHeads, headDim] : {std::array{1, 2, 2, 8}, {37, 12, 3, 64}, {5, 3, 1, 40}}) {
+        const Table attended = Table::random(rows, heads * headDim, Scalar::F32, engine);
+        const Table queries = Table::random(rows, heads * headDim, Scalar::Bf16, engine);
+        const Table weights = Table::random(rows, heads, Scalar::F32, engine, 3);
+        const Table logits = Table::random(1, heads, Scalar::F32, engine, 2);
+        const Table centre = Table::random(kvHeads, headDim, Scalar::F32, engine);
+        for (const auto& [type, centred] : {std::pair(Scalar::F32, false), {Scalar::F32, true}, {Scalar::Bf16, true}}) {
+            Table expected = attended;
+            for (int index = 0; index < rows * heads; ++index) {
+                const int head = index % heads;
+                double shift = 0;
+                for (int channel = 0; centred && channel < headDim; ++channel)
+                    shift +=
+                        scale * queries.values[index * headDim + channel] * centre.at(head * kvHeads / heads, channel);
+                const double ofTokens = std::exp2(weights.values[index]) * std::exp(shift);
+                for (int at = index * headDim; at < (index + 1) * headDim; ++at)
+                    expected.values[at] *= ofTokens / (ofTokens + std::exp(logits.values[head]));
+            }
+            const TestRows given(backend(), Scalar::F32, attended);
+            const TestRows asked(backend(), Scalar::Bf16, queries);
+            const TestRows apart(backend(), type, rows, expected.columns);
+            const TestRows& out = centred ? apart : given;
+            const DeviceArray<float> weightsThere(backend(), weights.floats());
+            const DeviceArray<float> logitsThere(backend(), logits.floats());
+            const DeviceArray<float> centreThere(backend(), centre.floats());
+            backend().addSinks({given.view(), weightsThere.data(), logitsThere.data(), heads, kvHeads,
+                                centred ? centreThere.data() : nullptr, asked.view(), scale, out.view()});
+            KV_VERIFY_BELOW(worstRowError(out.download(), expected), roundingOf(type) + 1e-5);
+        }
+    }
+}
+
 }  // namespace kvscope::testing

@@ -92,6 +92,71 @@ private Q_SLOTS:
         QVERIFY(refusals > 0);
     }
 
+    void aSharedLayerIsReadAsItsOwnQueriesReadIt_data() { addWalkedRows(); }
+
+    // Another layer runs in between, and the step rewrites codes or moves scales many times.
+    void aSharedLayerIsReadAsItsOwnQueriesReadIt() {
+        QFETCH(QString, format);
+        constexpr int length = 100;
+        std::vector<LayerDescription> layers(std::from_range, unevenLayers);
+        for (const int source : {0, 1, 0}) layers.emplace_back(unevenLayers[source]).kvSource = source;
+        const CacheShape shape = shapeCache(formatOf(format), layers, Scalar::F32, 16, length + 12);
+        QCOMPARE(pageBytesOf(shape.codeLayouts()),
+                 pageBytesOf(shapeOf(format, Scalar::F32, length + 12).codeLayouts()));
+        QCOMPARE(shape.from(5).layers.size(), layers.size());
+
+        std::mt19937 random(1);
+        CacheRig rig(*m_backend, planCache(shape, {2, length + 12, 40, length}));
+        const auto checkStep = [&](const std::vector<Feed>& feeds, int count) {
+            Tokens tokens = randomTokens(shape, count, 1, random);
+            for (size_t layer = unevenLayers.size(); layer < layers.size(); ++layer)
+                tokens[layer].queries = tokens[layers[layer].kvSource].queries;
+            const std::vector<Table> outputs = rig.step(feeds, tokens);
+            for (size_t layer = unevenLayers.size(); layer < layers.size(); ++layer)
+                QVERIFY(identical(outputs[layer], outputs[layers[layer].kvSource]));
+        };
+        const Sequence first = rig.cache.open();
+        checkStep({{first, length, 40, true}}, length);
+        const Sequence second = rig.cache.fork(first);
+        for (int token = 0; token < 12; ++token) checkStep({{first, 1}, {second, 1}}, 2);
+    }
+
+    void statesFollowTheirSequences() {
+        std::array<LayerDescription, 2> layers{{{}, {2, 1, 64}}};
+        layers[0].delta = {.keyHeads = 1, .valueHeads = 2, .keyDim = 8, .valueDim = 8, .taps = 4};
+        const CachePlan plan = planCache(shapeCache(parseFormat("q4_0"), layers, Scalar::F32, 16, 64), {3, 64, 8, 8});
+        CacheRig rig(*m_backend, plan);
+        KvCache& cache = rig.cache;
+        const DeviceRows zeros(*m_backend, Scalar::F32, 8, 64);
+        // Adds to the state's last value, and gives the sum.
+        const auto add = [&](Sequence sequence, float amount, int tokens = 1) {
+            cache.beginStep(std::array{Feed{sequence, tokens}});
+            const HeldState state = cache.states(0).front();
+            cache.runLayer(1, {{zeros.view(tokens, 64), zeros.view(tokens, 64)}, {}, {}, {}}, rig);
+            cache.endStep();
+            return state.values[state.floats - 1] += amount;
+        };
+        const Sequence parent = cache.open();
+        QCOMPARE(add(parent, 1, 3), 1.0F);
+        const std::vector<Sequence> twins = cache.reorder({&parent, 1}, std::array{0, 0});
+        QCOMPARE(cache.use().stateBytes, 4 * (2 * 8 * 8 + 3 * 32));
+        QCOMPARE(add(twins[0], 2), 3.0F);
+        QCOMPARE(add(twins[1], 4), 5.0F);
+        QCOMPARE(cache.use().stateBytes, 2 * 4 * (2 * 8 * 8 + 3 * 32));
+
+        PrefixCache prefixes(cache, plan.bytes());
+        prefixes.store(twins[1], std::array{7, 8, 9, 10});
+        const Sequence missed = prefixes.fetch(std::array{7, 8, 9, 11, 12});
+        const Sequence hit = prefixes.fetch(std::array{7, 8, 9, 10, 12});
+        QCOMPARE(cache.length(missed), 0);
+        QCOMPARE(add(hit, 8), 13.0F);
+        QVERIFY_THROWS_EXCEPTION(CacheFull, add(missed, 1));
+        cache.release(twins[0]);
+        QCOMPARE(add(missed, 16), 16.0F);
+        prefixes.reset();
+        QCOMPARE(cache.use().stateBytes, 0);
+    }
+
     void givesTheSameHoweverTokensAreCutIntoSteps_data() {
         QTest::addColumn<QString>("format");
         for (const Preset& preset : presets())
