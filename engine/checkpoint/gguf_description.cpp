@@ -5,8 +5,8 @@
 
 #include "engine/checkpoint/config_fields.h"
 #include "engine/checkpoint/gguf_stock.h"
-#include "engine/gguf/gguf_file.h"
 #include "engine/gguf/model_config.h"
+#include "engine/support/files.h"
 
 namespace kvscope {
 namespace {
@@ -44,16 +44,16 @@ double bytesPerWeightOf(const GgufTensors& tensors) {
 
 }  // namespace
 
-ModelDescription describeGgufModel(const std::filesystem::path& path) {
-    const GgufFile file(path);
-    ModelDescription model = describeModel(ConfigFields(configOf(file.header()), path.string()));
-    model.bytesPerWeight = bytesPerWeightOf(file.tensors());
+ModelDescription describeGgufModel(const GgufHeader& header) {
+    ModelDescription model = describeModel(ConfigFields(configOf(header), header.metadata.source()));
+    model.bytesPerWeight = bytesPerWeightOf(header.tensors);
     // The converter gives every family's tensors one form. Only its first files of Qwen3-Next keep their own.
     model.normsFromOne = false;
-    if (!file.tensors().contains("blk.0.ssm_in.weight")) model.layout = TensorLayout::Usual;
+    if (!header.tensors.contains("blk.0.ssm_in.weight")) model.layout = TensorLayout::Usual;
     for (LayerDescription& layer : model.layers)
-        layer.delta.valuesCycle = architectureOf(file.metadata()).starts_with("qwen35");
-    if (const auto divisors = file.tensors().find("rope_freqs.weight"); divisors != file.tensors().end())
+        layer.delta.valuesCycle = architectureOf(header.metadata).starts_with("qwen35");
+    const auto divisors = header.tensors.find("rope_freqs.weight");
+    if (divisors != header.tensors.end() && divisors->second.data != nullptr)
         divideFrequencies(model, divisors->second);
     return model;
 }

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "engine/checkpoint/model_description.h"
+#include "engine/gguf/gguf_header.h"
 
 namespace kvscope {
 
-// Throws InputError.
-ModelDescription describeGgufModel(const std::filesystem::path& path);
+// Without the tensors' bytes, it lacks the RoPE scaling that is one of them. Throws InputError.
+ModelDescription describeGgufModel(const GgufHeader& header);
 
 }  // namespace kvscope

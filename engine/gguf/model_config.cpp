@@ -265,7 +265,7 @@ int layerCountOf(const GgufMetadata& metadata) {
 }
 
 void requireRunnable(const GgufHeader& header) {
-    if (header.metadata.whole("split.no", 0) == 0) knownArchitectureOf(header.metadata);
+    knownArchitectureOf(header.metadata);
     for (const auto& [name, tensor] : header.tensors) {
         if (tensor.type.blockValues() > 0) continue;
         throw InputError("The tensor {:.80} in {} has the type {}, which KVScope does not decode. Use a file of {}.",

@@ -6,8 +6,7 @@
 
 namespace kvscope {
 
-// Refuses, by name, an architecture or a tensor type that KVScope does not run. The header of any part of a model is
-// enough for the latter.
+// Refuses, by name, an architecture or a tensor type that KVScope does not run.
 void requireRunnable(const GgufHeader& header);
 
 std::string_view architectureOf(const GgufMetadata& metadata);

@@ -30,26 +30,29 @@ std::vector<std::string> HubRepository::files() {
     return names;
 }
 
-void HubRepository::peek(const std::string& file, const std::function<bool(std::string_view)>& isEnough) {
+std::optional<std::string> HubRepository::peek(const std::string& file,
+                                               const std::function<bool(std::string_view)>& isEnough) {
     struct Enough {};
+    std::optional<std::string> start;
     reach(file, [&] {
         const std::optional<RemoteFile> remote = ask(file, 0);
         if (!remote) return;
-        std::string start;
+        start.emplace();
         size_t shown = 0;
         const auto sink = [&](int64_t /*offset*/, std::string_view bytes) {
-            if ((start += bytes).size() < 2 * shown) return;
-            shown = start.size();
-            if (isEnough(start)) throw Enough();
+            if (start->append(bytes).size() < 2 * shown) return;
+            shown = start->size();
+            if (isEnough(*start)) throw Enough();
         };
         try {
-            m_http->get(remote->url, 0, sink, [&] { m_progress(file, 0, remote->size); });
+            const HttpReply reply =
+                patiently(file, [&] { return m_http->get(remote->url, 0, sink, [&] { m_progress(file, 0, 0); }); });
+            if (reply.status != 200) refuse(reply, file);
         } catch (const Enough&) {
             return;
-        } catch (const TransferError&) {
-            return;  // left to the download, which can resume
         }
     });
+    return start;
 }
 
 }  // namespace kvscope

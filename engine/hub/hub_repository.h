@@ -27,8 +27,8 @@ public:
 
     // As the server names them.
     std::vector<std::string> files();
-    // Shows ever more of the file's beginning until `isEnough`, which may throw, and keeps none of it.
-    void peek(const std::string& file, const std::function<bool(std::string_view)>& isEnough);
+    // The file's beginning, read until `isEnough`, and not cached. None if the model has no such file.
+    std::optional<std::string> peek(const std::string& file, const std::function<bool(std::string_view)>& isEnough);
 
 private:
     struct RemoteFile {

@@ -111,6 +111,13 @@ fs::path ModelSource::tokenizerFile() {
     return isGguf() ? model : model / "tokenizer.json";
 }
 
+ModelDescription ModelSource::outline() {
+    if (!m_hubName.isGguf()) return readModelDescription(fetch(ModelPart::Config));
+    ModelDescription model;
+    takeAsHubName([&] { model = describeHubGguf(*m_hub, m_hubName); });
+    return model;
+}
+
 void ModelSource::requireFile(const std::string& file, std::string_view advice) {
     std::error_code unreadable;  // left to the file's reader, which names the cause
     const bool found = m_hub ? m_hub->fetch(file) : fs::exists(m_folder / file, unreadable) || unreadable;

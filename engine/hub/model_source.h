@@ -21,6 +21,7 @@ enum class ModelPart : uint8_t {
 using DownloadProgress = std::function<void(const std::string& file, int64_t doneBytes, int64_t totalBytes)>;
 
 class HubRepository;
+struct ModelDescription;
 
 // A model as the user names it: a folder, a GGUF file, or a name on the Hugging Face hub. Parts come one at a time, so
 // that a fault in the config or the text is found before the weights download; a GGUF file is all of them. Throws
@@ -35,6 +36,8 @@ public:
     // Returns the folder or the GGUF file that holds the part, the same for all parts.
     std::filesystem::path fetch(ModelPart part);
     std::filesystem::path tokenizerFile();
+    // Downloads no weights, and so may lack the RoPE scaling that a GGUF file keeps among them.
+    ModelDescription outline();
     bool isGguf() const { return !m_gguf.empty() || m_hubName.isGguf(); }
 
 private:

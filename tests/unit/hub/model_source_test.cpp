@@ -56,6 +56,31 @@ private Q_SLOTS:
         QCOMPARE(models[0].layers, testing::tinyLayers);
         QCOMPARE(models[0].weightBytes, static_cast<int64_t>(fs::file_size(whole / "model.safetensors")));
         QVERIFY(isAtHand("listed/whole") && isAtHand(whole) && !isAtHand("listed/no-weights") && !isAtHand(""));
+
+        // All that a description needs: the sizes, and the embeddings.
+        std::string gguf = "GGUF";
+        const auto add = [&](auto... numbers) {
+            (gguf.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
+        };
+        const auto addText = [&](const std::string& text, auto... numbers) {
+            add(uint64_t{text.size()});
+            gguf += text;
+            add(numbers...);
+        };
+        add(3, uint64_t{1}, uint64_t{7});
+        addText("general.architecture", 8);
+        addText("qwen2");
+        for (const std::string key : {"block_count", "context_length", "embedding_length", "feed_forward_length"})
+            addText("qwen2." + key, 4, 8);
+        for (const std::string key : {"head_count", "layer_norm_rms_epsilon"}) addText("qwen2.attention." + key, 4, 1);
+        addText("token_embd.weight", 2, uint64_t{8}, uint64_t{8}, 0, uint64_t{0});
+        gguf.resize(1024);
+        writeFile(whole / "tiny-F32.gguf", gguf);
+        writeFile(whole / "cut-Q4_0.gguf", gguf.substr(0, 512));
+        QCOMPARE(cachedModels().size(), 2U);
+        QCOMPARE(cachedModels().back().name, "listed/whole/tiny-F32.gguf");
+        QCOMPARE(cachedModels().back().weightBytes, 1024);
+        QVERIFY(isAtHand("listed/whole:f32") && isAtHand(whole / "tiny-F32.gguf") && !isAtHand("listed/whole:Q4_0"));
     }
 
     void writesTheHomeFolderAsATilde() {
