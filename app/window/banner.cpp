@@ -16,7 +16,8 @@ constexpr QRgb warningColour = 0xe69f00;
 
 }  // namespace
 
-Banner::Banner() : m_message(plainLabel("message")) {
+Banner::Banner() : m_message(plainLabel("message")), m_offer(new QToolButton) {
+    m_offer->setObjectName("bannerOffer");
     m_message->setTextInteractionFlags(Qt::TextSelectableByMouse);
     auto* dismiss = new QToolButton;
     dismiss->setIcon(iconNamed("close"));
@@ -27,6 +28,7 @@ Banner::Banner() : m_message(plainLabel("message")) {
     auto* layout = new QHBoxLayout(this);
     layout->setContentsMargins(12, 4, 4, 4);
     layout->addWidget(m_message, 1);
+    layout->addWidget(m_offer, 0, Qt::AlignTop);
     layout->addWidget(dismiss, 0, Qt::AlignTop);
     hide();
 }
@@ -39,9 +41,17 @@ void Banner::showWarning(const QString& message) {
     showMessage(message, warningColour);
 }
 
+void Banner::offer(QAction* action) {
+    if (QAction* earlier = m_offer->defaultAction()) m_offer->removeAction(earlier);
+    m_offer->setDefaultAction(action);
+    m_offer->setToolButtonStyle(Qt::ToolButtonTextOnly);
+    m_offer->show();
+}
+
 void Banner::showMessage(const QString& message, const QColor& colour) {
     m_message->setText(message.size() > longestMessage ? message.left(longestMessage) + "…" : message);
     m_colour = colour;
+    m_offer->hide();
     show();
     update();
 }

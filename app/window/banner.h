@@ -3,6 +3,7 @@
 #include <QWidget>
 
 class QLabel;
+class QToolButton;
 
 namespace kvscope {
 
@@ -13,6 +14,8 @@ public:
 
     void showError(const QString& message);
     void showWarning(const QString& message);
+    // Puts a button for it beside the message on show.
+    void offer(QAction* action);
 
 protected:
     void paintEvent(QPaintEvent* event) override;
@@ -21,6 +24,7 @@ private:
     void showMessage(const QString& message, const QColor& colour);
 
     QLabel* m_message;
+    QToolButton* m_offer;
     QColor m_colour;
 };
 

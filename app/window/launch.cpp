@@ -2,10 +2,12 @@
 
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <QStandardPaths>
 #include <QStringList>
 #include <format>
 
 #include "app/options/compare_options.h"
+#include "engine/format/weight_scheme.h"
 #include "engine/records/input_requests.h"
 #include "engine/support/files.h"
 #include "engine/support/input_error.h"
@@ -51,6 +53,8 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
     app.set_version_flag("--version", "KVScope " KVSCOPE_VERSION);
     const std::vector<CLI::Option*> general = app.get_options();
     addCompareOptions(app, launch.request);
+    std::vector<std::string> weights;
+    addWeightsOption(app, weights);
     app.add_flag("--run", launch.runAtOnce, "Start the comparison at once");
     app.add_option("--out", launch.runPath, "Save the first run as it goes, text included")->type_name("RUN.kvs");
     const std::vector<CLI::Option*> earlier = app.get_options();
@@ -80,10 +84,14 @@ std::variant<Launch, ExitStatus> parseLaunch(int argc, char** argv) {
 
     const std::string engine = launch.verdict.criteria().engine;
     if (!engine.empty() && app.count("--format") == 0) launch.request.formats = formatsOfEngine(engine);
+    launch.request.formats = crossedWithWeights(launch.request.formats, launch.request.reference, weights);
     if (!launch.screenshotFolder.empty()) {
         prepareScreenshotFolder(launch.screenshotFolder);
         if (!launch.size.isValid()) launch.size = usualWindowSize;
         launch.runAtOnce = launch.openPath.empty();
+    } else {
+        launch.safetyFolder =
+            QStandardPaths::writableLocation(QStandardPaths::GenericDataLocation) + "/kvscope/unsaved";
     }
     std::vector<std::filesystem::path> inputs = inputsOf(launch.request);
     inputs.insert(inputs.end(), {launch.openPath, launch.baselinePath});

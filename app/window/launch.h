@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QSize>
+#include <QString>
 #include <string>
 #include <variant>
 
@@ -24,8 +25,9 @@ struct Launch {
     std::string jsonPath;
     std::string baselinePath;
     std::string screenshotFolder;
-    QSize size;         // invalid for the last start's
-    std::string theme;  // "System", "Light" or "Dark"; empty for the one chosen last
+    QString safetyFolder;  // where unsaved runs outlive a crash; empty for nowhere
+    QSize size;            // invalid for the last start's
+    std::string theme;     // "System", "Light" or "Dark"; empty for the one chosen last
 };
 
 // Gives a status if there is nothing more to do, as after --help or a message about bad usage. Throws InputError for an

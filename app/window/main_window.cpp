@@ -1,5 +1,6 @@
 #include "app/window/main_window.h"
 
+#include <QAction>
 #include <QBoxLayout>
 #include <QCloseEvent>
 #include <QMimeData>
@@ -33,7 +34,7 @@ constexpr auto geometryKey = "layout/geometry";
 
 MainWindow::MainWindow(Launch launch, const QString& workerProgram)
     : m_launch(std::move(launch)),
-      m_session({workerProgram, toQString(m_launch.target).trimmed()}),
+      m_session({workerProgram, toQString(m_launch.target).trimmed()}, m_launch.safetyFolder),
       m_errands(m_session),
       m_banner(new Banner),
       m_start(new StartView(m_session, m_launch.request)),
@@ -111,6 +112,9 @@ void MainWindow::begin() {
         return start(inspectionOf({.paths = {std::exchange(m_launch.openPath, {})}, .storedAs = m_launch.storedAs}));
     if (!m_launch.openPath.empty()) m_session.open(toQString(m_launch.openPath), m_launch.verdict);
     if (m_launch.runAtOnce) run();
+    if (!m_session.canRecover()) return;
+    m_banner->showWarning("KVScope ended earlier with a run that was not saved. What it had measured is kept.");
+    m_banner->offer(findChild<QAction*>("recover"));
 }
 
 void MainWindow::run() {
@@ -120,6 +124,23 @@ void MainWindow::run() {
 void MainWindow::open(const QString& path) {
     if (looksLikeDump(path.toStdString())) return askAboutDump({.paths = {path.toStdString()}});
     whenFree([this, path] { m_session.open(path); });
+}
+
+void MainWindow::recover() {
+    whenFree([this] { m_session.recover(); });
+}
+
+void MainWindow::resume() {
+    if (!isFree()) return;
+    m_banner->hide();
+    m_started = earlierRun(m_session.run()->results).request;
+    m_runBegan = false;
+    m_session.resume();
+}
+
+void MainWindow::offerToResume() {
+    if (m_session.run() && obstacleToResuming(m_session.run()->results).empty())
+        m_banner->offer(findChild<QAction*>("resume"));
 }
 
 void MainWindow::askAboutDump(const DumpSource& dump, const QString& refusal) {
@@ -135,11 +156,19 @@ InspectRequest MainWindow::inspectionOf(const DumpSource& dump) const {
     return {dump, setup.formats, setup.device};
 }
 
+bool MainWindow::isFree() {
+    if (m_session.state() != Session::State::Idle) {
+        m_banner->showWarning("Stop the run before you open another.");
+    } else if (selection().errands().oneWorksAlone()) {
+        m_banner->showWarning("A measurement is going. Stop it before you start or open another run.");
+    } else {
+        return true;
+    }
+    return false;
+}
+
 void MainWindow::whenFree(const Session::Continuation& then) {
-    if (m_session.state() != Session::State::Idle)
-        return m_banner->showWarning("Stop the run before you open another.");
-    if (selection().errands().oneWorksAlone())
-        return m_banner->showWarning("A measurement is going. Stop it before you start or open another run.");
+    if (!isFree()) return;
     whenRunMayGo(*this, m_session, [this, then] {
         if (m_session.state() != Session::State::Idle) return;
         m_banner->hide();
@@ -206,6 +235,7 @@ void MainWindow::runEnded(const RunEnd& end) {
         const QString shown =
             m_runBegan ? " What was measured until then is kept." : " The run on show is the earlier one.";
         m_banner->showError(cause + (m_session.run() ? shown : ""));
+        if (m_runBegan) offerToResume();
     }
     if (!m_runBegan) return emit settled(exitStatusOf(end.outcome), cause);
     if (m_leadsViews) m_desk->bringToFront("Summary");
@@ -218,6 +248,7 @@ void MainWindow::opened(const QString& path) {
     if (results.partial()) {
         m_banner->showWarning("This run did not reach its end, so its figures cover only part of the text. " +
                               toQString(results.end.value_or(RunEnd{}).message));
+        offerToResume();
     }
     if (path != Session::recordingPath) noteRunFile(path);
     if (m_desk->frontTab() == m_start->objectName()) m_desk->bringToFront("Summary");
@@ -278,7 +309,7 @@ void MainWindow::dropEvent(QDropEvent* event) {
     DumpSource dump;
     for (const auto& [kind, path] : files) {
         if (kind == Dump) dump.paths.push_back(path.toStdString());
-        if (kind == ModelFolder) m_start->setup().setModel(path);
+        if (kind == ModelPath) m_start->setup().setModel(path);
         if (kind == Text || kind == TokenIds) m_start->setup().setText(path, kind == TokenIds);
         if (kind == Plan) m_start->setup().addPlan(path);
         if (kind != SavedRun && kind != Dump) m_desk->bringToFront(m_start->objectName());

@@ -26,7 +26,11 @@ public:
     // All first let the user save an unsaved run.
     void run();
     void open(const QString& path);
+    void recover();
     void askAboutDump(const DumpSource& dump, const QString& refusal = {});
+
+    // The run on show goes on, so nothing is asked.
+    void resume();
 
     Selection& selection() { return m_session.selection(); }
     ViewDesk& desk() { return *m_desk; }
@@ -44,6 +48,8 @@ protected:
 private:
     QWidget* makeContents();
     void followSession();
+    bool isFree();
+    void offerToResume();
     void whenFree(const Session::Continuation& then);
     void start(const WorkerRequest& request);
     InspectRequest inspectionOf(const DumpSource& dump) const;

@@ -98,6 +98,12 @@ QList<QAction*> addFileMenu(MenuMaker& menus, MainWindow& window, Session& sessi
         menus.add({"inspectDump", "&Inspect a dump…", "Ctrl+I", "Open K and V that were dumped from an engine",
                    [&window] { window.askAboutDump({}); }, needsIdle(session)});
     QObject::connect(&window.startView(), &StartView::dumpWanted, dump, &QAction::trigger);
+    menus.add({"recover", "Reco&ver an unsaved run", "Ctrl+Shift+U", "Open the run that a crash left behind",
+               [&window] { window.recover(); },
+               [&session] {
+                   const QString busy = needsIdle(session)();
+                   return !busy.isEmpty() || session.canRecover() ? busy : "No run was left behind";
+               }});
     menus.add({"openRecording", "Open the &recording", "Ctrl+Shift+E", "Open the example that comes with KVScope",
                [open] { open(Session::recordingPath); }, needsIdle(session)});
     menu.addSeparator();
@@ -127,6 +133,13 @@ QList<QAction*> addRunMenu(MenuMaker& menus, MainWindow& window, Session& sessio
                             return session.state() == Session::State::Running || errands.working() ? ""
                                                                                                    : "No run is going";
                         }});
+    menus.add({"resume", "Res&ume", "Ctrl+U", "Go on with the run on show from where it was interrupted",
+               [&window] { window.resume(); },
+               [&session] {
+                   const QString busy = needsIdle(session)();
+                   if (!session.run()) return needsRun(session)();
+                   return busy.isEmpty() ? toQString(obstacleToResuming(session.run()->results)) : busy;
+               }});
     menu.addSeparator();
     QAction* audit = menus.add(
         {"audit", "&Audit the checkpoint…", "Ctrl+Shift+A", "List the KV scales of the model that is set up",

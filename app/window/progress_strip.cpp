@@ -58,6 +58,7 @@ ProgressStrip::ProgressStrip(const Session& session) : m_bar(new QProgressBar), 
     });
     connect(&session, &Session::runEnded, this, [this](const RunEnd& end) { m_status->setText(endText(end)); });
     connect(&session, &Session::opened, this, [this](const QString& path) {
+        if (path.isEmpty()) return m_status->setText("Recovered an unsaved run");
         m_status->setText(path == Session::recordingPath ? "Opened the recording"
                                                          : "Opened " + QFileInfo(path).fileName());
     });

@@ -27,7 +27,8 @@ RunResults readRun(const QString& path) {
 
 }  // namespace
 
-Session::Session(WorkerCommand command) : m_command(std::move(command)) {
+Session::Session(WorkerCommand command, QString safetyFolder)
+    : m_command(std::move(command)), m_safetyFolder(std::move(safetyFolder)) {
     loadRecording();
     // One at a time, so that a file is saved before it is opened again.
     m_fileThread.setMaxThreadCount(1);
@@ -42,19 +43,36 @@ Session::~Session() {
 }
 
 void Session::start(const WorkerRequest& request, const VerdictCriteria& criteria, const std::string& runPath) {
+    startWorker(request, criteria, runPath, std::nullopt);
+}
+
+void Session::resume() {
+    Resumption resumption(run()->results);
+    const CompareRequest request = resumption.request();
+    startWorker(request, run()->criteria, {}, std::move(resumption));
+}
+
+void Session::startWorker(const WorkerRequest& request, const VerdictCriteria& criteria, const std::string& runPath,
+                          std::optional<Resumption> resumption) {
     ++m_runNumber;
     m_wantedCriteria.reset();
     // A dump is here, and too large to send.
     const WorkerCommand command =
         std::holds_alternative<InspectRequest>(request) ? WorkerCommand{m_command.localProgram} : m_command;
-    m_link = new WorkerLink(command, request, criteria, runPath);
+    const std::shared_ptr<SafetyCopy> copy = runPath.empty() ? SafetyCopy::make(m_safetyFolder) : nullptr;
+    RunKeeper keeper(criteria, copy ? copy->path().toStdString() : runPath, std::move(resumption));
+    m_link = new WorkerLink(command, request, std::move(keeper), !runPath.empty());
     m_link->moveToThread(&m_linkThread);
     connect(&m_linkThread, &QThread::finished, m_link, &QObject::deleteLater);
     connect(m_link, &WorkerLink::progressed, this, &Session::progressed);
     connect(m_link, &WorkerLink::advanced, this, &Session::show);
     connect(m_link, &WorkerLink::advanced, this, &Session::runBegan, Qt::SingleShotConnection);
     connect(
-        m_link, &WorkerLink::advanced, this, [command] { noteRecent(Recent::Targets, command.target); },
+        m_link, &WorkerLink::advanced, this,
+        [this, command, copy] {
+            m_safetyCopy = copy;
+            noteRecent(Recent::Targets, command.target);
+        },
         Qt::SingleShotConnection);
     connect(m_link, &WorkerLink::fileFailed, this, [this](const QString& cause) { emit fileFailed(cause, false); });
     connect(m_link, &WorkerLink::ended, this, [this](const RunEnd& end) {
@@ -78,18 +96,30 @@ void Session::stop() {
 }
 
 void Session::open(const QString& path, const VerdictOptions& typed) {
+    open(path, typed, nullptr);
+}
+
+void Session::recover() {
+    if (const std::shared_ptr<SafetyCopy> copy = SafetyCopy::findLeftBehind(m_safetyFolder))
+        open(copy->path(), {}, copy);
+}
+
+void Session::open(const QString& path, const VerdictOptions& typed, const std::shared_ptr<SafetyCopy>& copy) {
     ++m_runNumber;
     m_wantedCriteria.reset();
     setState(State::Opening);
-    inBackground([this, path, typed]() -> Continuation {
+    inBackground([this, path, typed, copy]() -> Continuation {
         // Also if it fails.
         const auto idleAgain =
             qScopeGuard([this] { QMetaObject::invokeMethod(this, [this] { setState(State::Idle); }); });
+        // Before reading, so that a copy that holds no run is not offered for ever.
+        if (copy) copy->adopt();
         RunResults results = readRun(path);
         results.add(typed.criteria(results.criteria));
-        return [this, path, run = snapshotOf(std::move(results))] {
-            show(run, true);
-            emit opened(path);
+        return [this, path, copy, run = snapshotOf(std::move(results))] {
+            m_safetyCopy = copy;
+            show(run, copy == nullptr);
+            emit opened(copy ? QString() : path);
         };
     });
 }
@@ -151,6 +181,7 @@ void Session::save(const QString& path, TextInRun text, const Continuation& then
         saveRun(path.toStdString(), run->results, text);
         return [this, path, text, then, run] {
             if (run == this->run() && text == TextInRun::Kept) m_savedRun = run;
+            if (!unsaved() && m_state == State::Idle) m_safetyCopy.reset();
             emit stateChanged();
             emit wrote(path);
             if (then) then();

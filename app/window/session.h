@@ -6,6 +6,8 @@
 
 #include "app/options/verdict_options.h"
 #include "app/window/inquiry.h"
+#include "app/window/safety_copy.h"
+#include "engine/records/resumption.h"
 #include "engine/records/run_file.h"
 #include "views/selection.h"
 
@@ -25,7 +27,8 @@ public:
     // What open() takes for the run that is built into the window.
     static constexpr auto recordingPath = ":/recording.kvs";
 
-    explicit Session(WorkerCommand command);
+    // Unsaved runs are kept in `safetyFolder` while they are held; an empty name asks for no such copies.
+    Session(WorkerCommand command, QString safetyFolder);
     ~Session() override;
 
     Selection& selection() { return m_selection; }
@@ -37,11 +40,16 @@ public:
     void setTarget(const QString& target);
     bool unsaved() const { return run() && run() != m_savedRun.lock(); }
 
-    // Both need the idle state, and keep the present run until the new one has something to show.
+    // All four need the idle state, and keep the present run until the new one has something to show.
     void start(const WorkerRequest& request, const VerdictCriteria& criteria, const std::string& runPath);
+    // Goes on with the run on show. Throws InputError if that cannot be resumed.
+    void resume();
+    // Opens the newest run that a window left unsaved when it died.
+    void recover();
     // What was `typed` goes before the criteria that the run was saved with.
     void open(const QString& path, const VerdictOptions& typed = {});
     void stop();
+    bool canRecover() const { return SafetyCopy::findLeftBehind(m_safetyFolder) != nullptr; }
 
     void openBaseline(const QString& path);
     // Changes a copy of the run on show, which takes its place. `then` gets the reason if `change` throws, and is not
@@ -66,12 +74,16 @@ signals:
     void runBegan();
     void progressed(const kvscope::Progress& progress);
     void runEnded(const kvscope::RunEnd& end);
+    // The path is empty for a recovered run.
     void opened(const QString& path);
     void wrote(const QString& path);
     void copied();
     void fileFailed(const QString& cause, bool badInput);
 
 private:
+    void startWorker(const WorkerRequest& request, const VerdictCriteria& criteria, const std::string& runPath,
+                     std::optional<Resumption> resumption);
+    void open(const QString& path, const VerdictOptions& typed, const std::shared_ptr<SafetyCopy>& copy);
     void followCriteria();
     void setState(State state);
     void show(const Run& run, bool saved);
@@ -79,6 +91,8 @@ private:
     void inBackground(const std::function<Continuation()>& work);
 
     WorkerCommand m_command;
+    QString m_safetyFolder;
+    std::shared_ptr<SafetyCopy> m_safetyCopy;  // of the run on show
     Selection m_selection;
     std::weak_ptr<const RunSnapshot> m_savedRun;
     std::optional<VerdictCriteria> m_wantedCriteria;  // since the last start or opening

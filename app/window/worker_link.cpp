@@ -20,10 +20,9 @@ Run snapshotOf(RunResults results) {
     return {new RunSnapshot(std::move(results)), freeInBackground};
 }
 
-WorkerLink::WorkerLink(const WorkerCommand& command, const WorkerRequest& request, VerdictCriteria criteria,
-                       std::string runPath)
-    : m_criteria(std::move(criteria)),
-      m_runPath(std::move(runPath)),
+WorkerLink::WorkerLink(const WorkerCommand& command, const WorkerRequest& request, RunKeeper keeper, bool savesRun)
+    : m_keeper(std::move(keeper)),
+      m_savesRun(savesRun),
       m_worker(new WorkerProcess(command, request, this)),
       m_publishTimer(new QTimer(this)) {
     m_publishTimer->setSingleShot(true);
@@ -40,46 +39,44 @@ WorkerLink::~WorkerLink() {
 
 void WorkerLink::keep(const Record& record) {
     try {
-        if (std::holds_alternative<RunStart>(record) && !m_runPath.empty() && !m_file) m_file.emplace(m_runPath);
-        m_results.add(record);
+        m_keeper.keep(record);
     } catch (const std::exception& error) {
+        if (std::holds_alternative<RunStart>(record) && !m_keeper.results().start)
+            m_refusal = {Outcome::Refused, error.what()};
         return m_worker->abandon(error.what());
     }
-    if (!m_results.start) return;
-    if (!m_publishTimer->isActive()) m_publishTimer->start();
-    if (m_file) m_file->append(record);
-    m_saved = m_file && m_file->whole();
-    if (std::holds_alternative<RunStart>(record)) keep(m_criteria);
+    if (m_keeper.results().start && !m_publishTimer->isActive()) m_publishTimer->start();
+    m_saved = m_savesRun && m_keeper.inFile();
 }
 
 void WorkerLink::setCriteria(const VerdictCriteria& criteria) {
-    m_criteria = criteria;
-    if (m_results.start && !m_results.end) keep(criteria);
+    m_keeper.setCriteria(criteria);
+    if (m_keeper.results().start && !m_keeper.results().end) publish();
 }
 
 void WorkerLink::finishFile() {
     m_saved = false;
     try {
-        m_saved = m_file && m_file->finish(m_results);
+        m_saved = m_savesRun && m_keeper.finishFile();
     } catch (const std::exception& error) {
         emit fileFailed(QString::fromUtf8(error.what()));
     }
-    m_file.reset();
 }
 
 void WorkerLink::publish() {
     QElapsedTimer cost;
     cost.start();
-    emit advanced(snapshotOf(m_results), m_saved);
+    emit advanced(snapshotOf(m_keeper.results()), m_saved);
     m_publishTimer->setInterval(
         std::max(millisecondsBetweenSnapshots, restPerSnapshotTime * static_cast<int>(cost.elapsed())));
 }
 
-void WorkerLink::finish(const RunEnd& end) {
+void WorkerLink::finish(RunEnd end) {
+    end = m_refusal.value_or(end);
     keep(end);
     m_publishTimer->stop();
     finishFile();
-    if (m_results.start) publish();
+    if (m_keeper.results().start) publish();
     emit ended(end);
 }
 

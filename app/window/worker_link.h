@@ -3,7 +3,7 @@
 #include <QTimer>
 
 #include "app/window/worker_process.h"
-#include "engine/records/run_file.h"
+#include "engine/records/run_keeper.h"
 #include "views/run_snapshot.h"
 
 namespace kvscope {
@@ -16,9 +16,8 @@ class WorkerLink : public QObject {
     Q_OBJECT
 
 public:
-    // With a `runPath`, the records also go to that file as they come.
-    WorkerLink(const WorkerCommand& command, const WorkerRequest& request, VerdictCriteria criteria,
-               std::string runPath);
+    // `savesRun` is false if the keeper's file is only a safety copy, of whose fate the user is told nothing.
+    WorkerLink(const WorkerCommand& command, const WorkerRequest& request, RunKeeper keeper, bool savesRun);
     ~WorkerLink() override;
 
     void start() { m_worker->start(); }
@@ -37,15 +36,14 @@ private:
     void keep(const Record& record);
     void finishFile();
     void publish();
-    void finish(const RunEnd& end);
+    void finish(RunEnd end);
 
-    VerdictCriteria m_criteria;
-    std::string m_runPath;
-    std::optional<GrowingRunFile> m_file;
+    RunKeeper m_keeper;
+    bool m_savesRun;
+    std::optional<RunEnd> m_refusal;  // of the run's start
     bool m_saved = false;
     WorkerProcess* m_worker;
     QTimer* m_publishTimer;
-    RunResults m_results;
 };
 
 }  // namespace kvscope

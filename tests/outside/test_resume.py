@@ -94,8 +94,9 @@ def test_resumes_a_saved_run_that_was_cut_in_copying(folder, assert_resumes, tmp
     assert_resumes(tmp_path / "run.kvs")
 
 
-def test_only_the_rest_is_measured_and_may_go_elsewhere(cli, executable, frames, cut, tmp_path):
-    before = cut.read_bytes()
+def test_only_the_rest_is_measured_and_may_go_elsewhere(cli, executable, frames, tmp_path):
+    cut, before = tmp_path / "cut.kvs", b"".join(frames[:-3])
+    cut.write_bytes(before)
     stream = subprocess.run([executable, "resume", cut, "--out=-"], capture_output=True, check=True).stdout
     assert cut.read_bytes() == before
     # The earlier windows come as their sums.

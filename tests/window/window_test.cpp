@@ -1,5 +1,6 @@
 #include <QAction>
 #include <QLabel>
+#include <QProcess>
 #include <csignal>
 
 #include "tests/window/driver.h"
@@ -118,6 +119,55 @@ private slots:
         user.answer(QMessageBox::Discard);
         QCOMPARE(user.settled(), ExitDone);
         QCOMPARE(user.banner(), "");
+    }
+
+    void resumesAfterACutLinkToTheSameFigures() {
+        Driver undisturbed(m_shop.launch(12));
+        runToTheEnd(undisturbed);
+        const RunResults& whole = undisturbed.window().selection().run()->results;
+
+        // Only the first comparison's output breaks off.
+        Driver user(m_shop.launch(12), m_shop.script("cutOnce", R"(read -r line
+            case $line in *'"kind"'*|*'"resumed_windows"'*) tenths=10;; *) tenths=8;; esac
+            { printf '%s\n' "$line"; cat; } | {
+                ')" KVSCOPE_CLI R"(' "$@" >"$0.$$"
+                head -c $(($(wc -c <"$0.$$") * tenths / 10)) "$0.$$"
+                kill $$
+            })"));
+        user.press("run");
+        QCOMPARE(user.settled(), ExitFailed);
+        const size_t scored = user.window().selection().run()->results.scores.size();
+        QVERIFY2(scored > 2 && scored < 12, qPrintable(QString::number(scored)));
+        user.click("bannerOffer");
+        QCOMPARE(user.settled(), ExitDone);
+        QCOMPARE(user.column("95% interval"), undisturbed.column("95% interval"));
+        const auto storedKeys = [](const RunResults& run) { return run.stats[3].back().heads[0].sides[Keys].values; };
+        QCOMPARE(storedKeys(user.window().selection().run()->results), storedKeys(whole));
+        QVERIFY(user.window().isWindowModified() && !user.find<QAction>("resume").isEnabled());
+    }
+
+    void recoversTheRunOfAKilledWindow() {
+        Launch launch;
+        launch.safetyFolder = m_shop.path("data/kvscope/unsaved");
+        const auto copies = [&] { return QDir(launch.safetyFolder).entryInfoList({"*.kvs"}); };
+        qputenv("XDG_DATA_HOME", m_shop.path("data").toUtf8());
+        QProcess doomed;
+        doomed.start(KVSCOPE_WINDOW, m_shop.options(1 << 20) << "--run");
+        waitUntil([&] { return !copies().isEmpty() && copies().first().size() > 400'000; }, "the safety copy");
+        QVERIFY(!Driver(launch).find<QAction>("recover").isEnabled());
+        doomed.kill();
+        doomed.waitForFinished();
+
+        Driver user(launch);
+        QVERIFY2(user.banner().contains("not saved"), qPrintable(user.banner()));
+        user.click("bannerOffer");
+        user.waitForStatus("Recovered");
+        QVERIFY(errorMaps(user)[2][0][0] > 0 && user.find<QLabel>("subject").text().contains("partial"));
+        QVERIFY(user.window().isWindowModified() && user.find<QAction>("resume").isEnabled());
+        user.press("save");
+        user.pickFile(m_shop.path("recovered.kvs"));
+        user.waitForStatus("Wrote");
+        waitUntil([&] { return copies().isEmpty(); }, "the safety copy to go");
     }
 
     void saysWhyAWorkerGaveNothing_data() {
