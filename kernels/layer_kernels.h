@@ -26,7 +26,7 @@ struct GateCall {
     Rows out;
 };
 
-// RoPE in the rotate-half form on the first 2 * pairs channels of each head, in place.
+// RoPE on the first 2 * pairs channels of each head, in place.
 struct PartRotation {
     Rows rows;
     int heads = 0;
@@ -34,6 +34,10 @@ struct PartRotation {
     int pairs = 0;
     const float* angles = nullptr;  // [tokens][pairs cosines, then as many sines]
     int tokens = 0;                 // row r takes the angles of token r % tokens
+    bool pairsNeighbours = false;   // else a channel of the first half pairs with one of the second
+
+    KV_PORTABLE int lowChannel(int pair) const { return pairsNeighbours ? 2 * pair : pair; }
+    KV_PORTABLE int highChannel(int pair) const { return pairsNeighbours ? 2 * pair + 1 : pairs + pair; }
 };
 
 struct ExpertChoice {

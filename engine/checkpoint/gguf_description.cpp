@@ -52,6 +52,9 @@ ModelDescription describeGgufModel(const GgufHeader& header) {
     if (!header.tensors.contains("blk.0.ssm_in.weight")) model.layout = TensorLayout::Usual;
     for (LayerDescription& layer : model.layers)
         layer.delta.valuesCycle = architectureOf(header.metadata).starts_with("qwen35");
+    // The converter reorders Llama's rows of Q and K. They stay so, since the order decides what shares a block's
+    // scale.
+    for (Rope& rope : model.ropes) rope.pairsNeighbours = architectureOf(header.metadata) == "llama";
     const auto divisors = header.tensors.find("rope_freqs.weight");
     if (divisors != header.tensors.end() && divisors->second.data != nullptr)
         divideFrequencies(model, divisors->second);

@@ -32,19 +32,14 @@ bool takesHalf(const TensorPlace& place) {
     return place.change == TensorPlace::Change::FirstOfGroups || place.change == TensorPlace::Change::SecondOfGroups;
 }
 
-// The stored row of each of ours; empty if they are in order, from firstRowOf on.
-std::vector<int32_t> rowOrderOf(const TensorPlace& place, int rows) {
-    const bool isPaired = place.change == TensorPlace::Change::PairedRows;
-    if (!isPaired && !(takesHalf(place) && place.groups > 1)) return {};
+// Its `rows` among the stored ones, which are twice as many.
+HostMatrix halfOf(const HostMatrix& stored, const TensorPlace& place, int rows) {
     const int size = rows / place.groups;
+    const int first = place.change == TensorPlace::Change::SecondOfGroups ? size : 0;
+    if (place.groups == 1) return stored.slice(first, rows);
     std::vector<int32_t> order(rows);
-    for (int row = 0; row < rows; ++row) {
-        const int within = row % size;
-        const int start = row - within;
-        order[row] = isPaired ? start + within % (size / 2) * 2 + within / (size / 2)
-                              : 2 * start + within + (place.change == TensorPlace::Change::SecondOfGroups ? size : 0);
-    }
-    return order;
+    for (int row = 0; row < rows; ++row) order[row] = row / size * 2 * size + first + row % size;
+    return stored.pickRows(order);
 }
 
 HostMatrix rowsOf(GgufTensorType type, const std::byte* data, int rows, int columns) {
@@ -62,9 +57,7 @@ public:
     HostMatrix takeMatrix(const std::string& name, int outputs, int inputs) override {
         const TensorPlace place = requiredPlaceOf(name);
         const HostMatrix stored = take(place, {outputs, inputs}, inputs);
-        if (const std::vector<int32_t> order = rowOrderOf(place, outputs); !order.empty())
-            return stored.pickRows(order);
-        return stored.slice(place.change == TensorPlace::Change::SecondOfGroups ? outputs : 0, outputs);
+        return takesHalf(place) ? halfOf(stored, place, outputs) : stored;
     }
 
     // No name of stacked experts has a place.
@@ -74,12 +67,11 @@ public:
 
     std::vector<float> takeValues(const std::string& name, const TensorShape& shape) override {
         const TensorPlace place = requiredPlaceOf(name);
+        if (takesHalf(place)) refuseMissing(name);  // the converter fuses only matrices
         const auto columns = static_cast<int>(m_file.tensors().at(place.name).shape.back());
         std::vector<float> values = take(place, shape, columns).values();
         if (place.change == TensorPlace::Change::NegatedPower) {
             for (float& value : values) value = std::log(-value);
-        } else if (place.change != TensorPlace::Change::None) {
-            values = pickValues(values, place, shape);
         }
         return values;
     }
@@ -123,18 +115,6 @@ public:
 private:
     static StoredTensor storedOf(const GgufTensor& tensor) {
         return {tensor.type.name(), tensor.shape, {tensor.data, tensor.bytes}};
-    }
-
-    static std::vector<float> pickValues(const std::vector<float>& stored, const TensorPlace& place,
-                                         const TensorShape& shape) {
-        const auto rows = static_cast<int>(shape.front());
-        const int64_t width = valueCountOf(shape) / rows;
-        const std::vector<int32_t> order = rowOrderOf(place, rows);
-        const int first = place.change == TensorPlace::Change::SecondOfGroups ? rows : 0;
-        std::vector<float> values;
-        for (int row = 0; row < rows; ++row)
-            values.append_range(std::span(stored).subspan((order.empty() ? first + row : order[row]) * width, width));
-        return values;
     }
 
     [[noreturn]] void refuseMissing(const std::string& name) const {

@@ -16,6 +16,7 @@ constexpr int mostHeads = 1024;
 struct Rope {
     std::vector<float> inverseFrequencies;  // one for each pair of a head's first channels, with any scaling applied
     float amplitude = 1;                    // multiplies cosines and sines
+    bool pairsNeighbours = false;           // and not the channels of two halves
 };
 
 // A layer either attends over a cache of its own, attends over an earlier layer's, or is recurrent and has no heads.
@@ -32,6 +33,7 @@ struct LayerDescription {
     bool keysAreValues = false;  // one projection gives both, which then part ways at their norms and RoPE
     int mlpSize = 0;             // of the dense MLP or the shared expert; 0 for none
     bool hasExperts = false;
+    bool isLatent = false;  // its one KV head is [latent | rotated key], and serves as both K and V
 
     bool isRecurrent() const { return delta.valueHeads > 0; }
     bool ownsCache() const { return !isRecurrent() && kvSource < 0; }

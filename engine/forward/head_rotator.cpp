@@ -47,7 +47,8 @@ void HeadRotator::apply(const LayerDescription& shape, const Model::Layer& weigh
     const auto firstToken = static_cast<int>(firstRow % m_positions.size());
     const float* angles = m_angles[shape.rope].data() + ptrdiff_t{2} * pairs * firstToken;
     const int tokens = static_cast<int>(m_positions.size()) - firstToken;
-    if (2 * pairs == shape.headDim) {
+    const bool pairsNeighbours = model.ropes[shape.rope].pairsNeighbours;
+    if (2 * pairs == shape.headDim && !pairsNeighbours) {
         m_tools.backend.rotate({.heads = turned,
                                 .queryHeads = shape.queryHeads,
                                 .headDim = shape.headDim,
@@ -62,7 +63,9 @@ void HeadRotator::apply(const LayerDescription& shape, const Model::Layer& weigh
         norm(queries, queryNorm, queries);
         norm(keys, keyNorm, keys);
     }
-    m_tools.kernels.rotatePart({turned, shape.queryHeads + keyHeads, shape.headDim, pairs, angles, tokens});
+    // A latent comes before the channels that turn.
+    m_tools.kernels.rotatePart({turned.columns(model.latent.kvRank, turned.width - model.latent.kvRank),
+                                shape.queryHeads + keyHeads, shape.headDim, pairs, angles, tokens, pairsNeighbours});
 }
 
 }  // namespace kvscope

@@ -117,15 +117,8 @@ std::optional<TensorPlace> placeOf(const GgufHeader& header, std::string_view na
     if (!place) return {};
     place->expert = expert;
 
-    const GgufMetadata& metadata = header.metadata;
-    const bool isQuery = name.starts_with("self_attn.q_proj");
-    if ((isQuery || name.starts_with("self_attn.k_proj")) && architectureOf(metadata) == "llama") {
-        const int heads = metadata.whole("llama.attention.head_count");
-        place->change = PairedRows;
-        place->groups = isQuery ? heads : metadata.whole("llama.attention.head_count_kv", heads);
-    } else if (name.starts_with("linear_attn.")) {
-        place->groups = metadata.whole(std::format("{}.ssm.group_count", architectureOf(metadata)));
-    }
+    if (name.starts_with("linear_attn."))
+        place->groups = header.metadata.whole(std::format("{}.ssm.group_count", architectureOf(header.metadata)));
     return place;
 }
 

@@ -9,7 +9,6 @@ namespace kvscope {
 struct TensorPlace {
     enum class Change : uint8_t {
         None,
-        PairedRows,      // each head's two halves are interleaved, as llama.cpp turns neighbours
         NegatedPower,    // it is -exp(x)
         FirstOfGroups,   // its rows are the first half of each group of the stored rows
         SecondOfGroups,  // and these the second half
@@ -17,7 +16,7 @@ struct TensorPlace {
 
     std::string name;
     Change change = Change::None;
-    int groups = 1;   // for a change of rows: heads or groups
+    int groups = 1;   // of its stored rows
     int expert = -1;  // of a tensor that stacks them
 };
 

@@ -92,7 +92,7 @@ void rotatePartOfRows(const PartRotation& call, int first, int end, Scratch& scr
         for (int head = 0; head < call.heads; ++head) {
             std::byte* part = call.rows.columns(head * call.headStride, width).row(row);
             widen(call.rows.type, part, width, values);
-            rotatePairs(values, values + call.pairs, angles, call.pairs);
+            rotatePairs(values, values + call.highChannel(0), angles, call.pairs, call.lowChannel(1));
             narrow(values, width, call.rows.type, part);
         }
     }

@@ -22,13 +22,15 @@ HWY_INLINE void normalizeValues(const float* in, int count, const float* weight,
     for (index = 0; index < count; ++index) out[index] = in[index] * factor * (weight != nullptr ? weight[index] : 1);
 }
 
-HWY_INLINE void rotatePairs(float* HWY_RESTRICT low, float* HWY_RESTRICT high, const float* angles, int pairs) {
+HWY_INLINE void rotatePairs(float* HWY_RESTRICT low, float* HWY_RESTRICT high, const float* angles, int pairs,
+                            int stride = 1) {
     for (int pair = 0; pair < pairs; ++pair) {
         const float cosine = angles[pair];
         const float sine = angles[pairs + pair];
-        const float rotated = low[pair] * cosine - high[pair] * sine;
-        high[pair] = high[pair] * cosine + low[pair] * sine;
-        low[pair] = rotated;
+        const int at = pair * stride;
+        const float rotated = low[at] * cosine - high[at] * sine;
+        high[at] = high[at] * cosine + low[at] * sine;
+        low[at] = rotated;
     }
 }
 

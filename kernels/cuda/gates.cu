@@ -74,13 +74,15 @@ __global__ void rotateParts(PartRotation call) {
     std::byte* row = call.rows.row(blockIdx.x);
     for (int item = threadIdx.x; item < call.heads * call.pairs; item += blockThreads) {
         const int pair = item % call.pairs;
-        const int column = item / call.pairs * call.headStride + pair;
-        const float low = loadScalar(call.rows.type, row, column);
-        const float high = loadScalar(call.rows.type, row, column + call.pairs);
+        const int head = item / call.pairs * call.headStride;
+        const int lowColumn = head + call.lowChannel(pair);
+        const int highColumn = head + call.highChannel(pair);
+        const float low = loadScalar(call.rows.type, row, lowColumn);
+        const float high = loadScalar(call.rows.type, row, highColumn);
         const float cosine = angles[pair];
         const float sine = angles[call.pairs + pair];
-        storeScalar(call.rows.type, row, column, low * cosine - high * sine);
-        storeScalar(call.rows.type, row, column + call.pairs, high * cosine + low * sine);
+        storeScalar(call.rows.type, row, lowColumn, low * cosine - high * sine);
+        storeScalar(call.rows.type, row, highColumn, high * cosine + low * sine);
     }
 }
 

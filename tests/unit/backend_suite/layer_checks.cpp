@@ -177,15 +177,21 @@ void BackendSuite::rotatesPartsOfHeads() {
     constexpr int headDim = 72;
     constexpr int tokens = 3;
     for (const Scalar type : computeTypes) {
-        for (const int pairs : {3, 32}) {
+        for (const auto& [pairs, neighbours] : {std::pair{3, false}, {32, false}, {3, true}, {36, true}}) {
             const Table angles = Table::random(tokens, 2 * pairs, Scalar::F32, engine);
             Table expected = Table::random(2 * tokens, heads * headDim, type, engine);
             const DeviceArray<float> table(backend(), angles.floats());
             const TestRows rows(backend(), type, expected);
-            backend().layerKernels().rotatePart({rows.view(), heads, headDim, pairs, table.data(), tokens});
+            backend().layerKernels().rotatePart({rows.view(), heads, headDim, pairs, table.data(), tokens, neighbours});
+            const auto channelOf = [&](int index) { return neighbours ? index % pairs * 2 + index / pairs : index; };
+            std::vector<double> halves(2 * pairs);
             for (int row = 0; row < expected.rows; ++row) {
-                for (int head = 0; head < heads; ++head)
-                    rotatePairs(&expected.at(row, head * headDim), angles, row % tokens);
+                for (int head = 0; head < heads; ++head) {
+                    double* values = &expected.at(row, head * headDim);
+                    for (int index = 0; index < 2 * pairs; ++index) halves[index] = values[channelOf(index)];
+                    rotatePairs(halves.data(), angles, row % tokens);
+                    for (int index = 0; index < 2 * pairs; ++index) values[channelOf(index)] = halves[index];
+                }
             }
             KV_VERIFY_BELOW(worstRowError(rows.download(), expected), toleranceFor(type));
         }
