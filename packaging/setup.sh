@@ -10,6 +10,13 @@ fail() {
     exit 2
 }
 
+# announce WHAT NAME...
+announce() {
+    echo "KVScope is about to install $1:" >&2
+    shift
+    echo "$*" | fold --spaces --width=100 | sed 's/^/    /' >&2
+}
+
 # install_missing [--may-remove] PACKAGE...
 # Without the option, apt stops rather than remove a package that conflicts.
 install_missing() {
@@ -30,7 +37,7 @@ install_missing() {
         command -v sudo >/dev/null || fail "Packages are missing. As root, run: apt-get install ${missing[*]}"
         as_root=(sudo)
     fi
-    echo "Installing ${missing[*]}" >&2
+    announce "these Debian packages and what they depend on, with ${as_root[*]:+sudo }apt-get" "${missing[@]}"
     # One broken third-party source fails the update, though the lists that matter here have arrived.
     "${as_root[@]}" apt-get update -q >&2 || true
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
@@ -56,9 +63,14 @@ install_for_product() {
 
 install_for_tests() {
     install_for_product librapidcheck-dev xvfb xauth python3-venv
+    local requirements=$root/tests/requirements.txt
+    local pip=("$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements")
+    # Without an index, this succeeds only if nothing is missing.
+    if "${pip[@]}" --no-index 2>/dev/null; then return; fi
+    announce "these Python packages and what they depend on (5 GB) into $venv" \
+        "$(grep --only-matching '^[a-z][^ ]*' "$requirements" | xargs --delimiter='\n')"
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" >&2
-    echo "Checking the tests' Python packages in $venv (5 GB the first time)" >&2
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$root/tests/requirements.txt" >&2
+    "${pip[@]}" >&2
 }
 
 # configure [CMAKE_OPTION...]

@@ -25,7 +25,7 @@ shards=$1
 run=$(realpath --canonicalize-missing -- "$2")
 shift 2
 self=$(realpath "$0")
-cli=${KVSCOPE_CLI:-$(command -v kvscope-cli || echo "${self%/*/*}/build/bin/kvscope-cli")}
+cli=${KVSCOPE_CLI:-$(PATH=${self%/*}:$PATH command -v kvscope-cli || echo "${self%/*/*}/build/bin/kvscope-cli")}
 [[ -x $cli ]] || fail "There is no $cli. Build it, or name it in KVSCOPE_CLI."
 folder=${run%.kvs}.shards
 [[ ! -e $folder ]] || fail "$folder holds an earlier job. Delete it, or choose another name."
