@@ -38,4 +38,10 @@ PageLayout makePageLayout(const Quantizer& keys, const Quantizer& values, int he
             .tileBytes = valueSide.endAt};
 }
 
+PageLayout withKeysAsValues(PageLayout layout) {
+    layout.sides[Values] = layout.sides[Keys];
+    layout.tileBytes = layout.sides[Keys].endAt;
+    return layout;
+}
+
 }  // namespace kvscope

@@ -27,6 +27,8 @@ constexpr int fullTileTokens = 16;
 constexpr int channelsPerTopBitWord = 32;
 constexpr int headDimMultiple = 8;
 constexpr int largestHeadDim = 512;
+// DeepSeek's latent with its rotated key, the one size beyond that. On a GPU, it has plain kernels of its own.
+constexpr int latentHeadDim = 576;
 
 KV_PORTABLE constexpr bool hasTopBits(Element element) {
     return bitsOf(element) % 2 == 1;
@@ -65,14 +67,19 @@ struct PageLayout {
     int tileShift = 0;  // log2 of a tile's tokens
     int tileBytes = 0;  // may be raised by a multiple of chunkBytes, which pads each tile
 
+    // Whether V lies where K does. Only K is then stored.
+    KV_PORTABLE bool holdsOneSide() const { return sides[Values].codesAt == sides[Keys].codesAt; }
     KV_PORTABLE int tileTokens() const { return 1 << tileShift; }
     KV_PORTABLE size_t pageBytes() const { return static_cast<size_t>(pageTokens >> tileShift) * heads * tileBytes; }
 };
 
-// headDim must be a multiple of headDimMultiple and of each side's group size, and at most largestHeadDim. A group is
-// the whole head, 16 channels or a multiple of 32.
+// headDim must be a multiple of headDimMultiple and of each side's group size, and at most largestHeadDim or else
+// latentHeadDim. A group is the whole head, 16 channels or a multiple of 32.
 PageLayout makePageLayout(const Quantizer& keys, const Quantizer& values, int heads, int headDim, int pageTokens,
                           bool tokenMajor = false);
+
+// The same pages without V's bytes.
+PageLayout withKeysAsValues(PageLayout layout);
 
 // K or V of one token and head.
 struct StoredRow {

@@ -10,7 +10,7 @@ namespace kvscope {
 struct Rotation {
     int size = 1;  // a power of two that divides the head size; 1 leaves the row as it is
     float factor = 1;
-    uint32_t negated[largestHeadDim / 32] = {};  // a bit for each channel of a head
+    uint32_t negated[2 * largestHeadDim / 32] = {};  // a bit for each channel of a head, padded to a power of two
 
     KV_PORTABLE float sign(int channel) const {
         return (negated[channel / 32] >> (channel % 32) & 1U) != 0 ? -1.0F : 1.0F;

@@ -42,7 +42,7 @@ struct Fold {
 // One head's K or V as the model computed them. Values that are not finite are left out.
 struct ValueTally {
     uint64_t histogram[magnitudeBins] = {};
-    float channelPeaks[largestHeadDim] = {};
+    float channelPeaks[latentHeadDim] = {};
     Fold tokenPeaks[positionBins];
 };
 

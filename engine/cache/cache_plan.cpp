@@ -29,6 +29,10 @@ void padToLargestPage(std::vector<CacheLayer>& all) {
     }
 }
 
+PageLayout heldBy(const LayerDescription& layer, const PageLayout& layout) {
+    return layer.isLatent ? withKeysAsValues(layout) : layout;
+}
+
 // Of a fitted layer, whose elements no longer depend on the model.
 LayerFormat withNamedElements(LayerFormat format) {
     for (SideFormat& side : format.sides) side.elementOfModel = false;
@@ -85,7 +89,8 @@ std::vector<PageLayout> CacheShape::codeLayouts() const {
 std::vector<PageLayout> CacheShape::rawLayouts() const {
     std::vector<PageLayout> layouts;
     for (const CacheLayer& layer : layers) {
-        if (layer.rawIndex >= 0) layouts.push_back(rawLayout(modelType, layer.shape.kvHeads, layer.shape.headDim));
+        if (layer.rawIndex >= 0)
+            layouts.push_back(heldBy(layer.shape, rawLayout(modelType, layer.shape.kvHeads, layer.shape.headDim)));
     }
     return layouts;
 }
@@ -153,7 +158,11 @@ int sharedLayers(const CacheShape& lane, const CacheShape& reference) {
 std::vector<LayerFormat> layerFormatsOf(Format format, std::span<const LayerDescription> layers) {
     // vLLM, whose rule that is, spares no layer at the ends of a hybrid.
     if (std::ranges::any_of(layers, &LayerDescription::isRecurrent)) format.skippedEnds = 0;
-    return format.layers(static_cast<int>(layers.size()));
+    std::vector<LayerFormat> formats = format.layers(static_cast<int>(layers.size()));
+    for (auto&& [own, layer] : std::views::zip(formats, layers)) {
+        if (layer.isLatent) own.sides[Values] = own.sides[Keys];
+    }
+    return formats;
 }
 
 CacheShape shapeCache(const Format& format, std::span<const LayerDescription> layers, Scalar modelType, int pageTokens,
@@ -176,7 +185,8 @@ CacheShape shapeCache(const Format& format, std::span<const LayerDescription> la
         const LayerFormat own = fitted(formats[shape.layers.size()], format.name, each.headDim, modelType);
         const PageLayout codes = makePageLayout(own.sides[Keys].quantizer, own.sides[Values].quantizer, each.kvHeads,
                                                 each.headDim, paging.pageTokens, paging.tokenMajor);
-        shape.layers.push_back({each, own, codes, own.sinks > 0 || readsOwnCallRaw(own) ? rawLayers++ : -1});
+        shape.layers.push_back(
+            {each, own, heldBy(each, codes), own.sinks > 0 || readsOwnCallRaw(own) ? rawLayers++ : -1});
     }
     if (paging.unified) padToLargestPage(shape.layers);
     return shape;

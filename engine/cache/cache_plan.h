@@ -50,7 +50,8 @@ struct CacheShape {
 // lane lacks count among them.
 int sharedLayers(const CacheShape& lane, const CacheShape& reference);
 
-// Not yet fitted. Throws InputError if the format names a layer that the model lacks.
+// Not yet fitted. A latent has K's format, as in llama.cpp. Throws InputError if the format names a layer that the
+// model lacks.
 std::vector<LayerFormat> layerFormatsOf(Format format, std::span<const LayerDescription> layers);
 
 // Throws InputError if the format does not fit the layers. An unpaged format's one page takes `longestSequence`.

@@ -109,11 +109,20 @@ public:
                                 .scale = m_reader.layer().shape.scoreScale(),
                                 .out = turnsBack ? sum.output : output});
         }
-        if (turnsBack) m_store.turn(Values, LayerStore::Turn::Back, sum.output, output);
+        if (turnsBack) turnBack(sum.output, output);
         return m_cost;
     }
 
 private:
+    // A latent's centre is that of its one head, and goes back on each query head's output.
+    void turnBack(Rows sum, Rows output) {
+        if (!m_layer.format.sides[Values].centred) return m_store.turn(Values, LayerStore::Turn::Back, sum, output);
+        const int headDim = m_layer.shape.headDim;
+        const Rows heads{sum.data, sum.type, sum.count * m_layer.shape.queryHeads, headDim, headDim};
+        m_store.turn(Values, LayerStore::Turn::Back, heads, heads);
+        m_backend.turn({.in = sum, .out = output, .headDim = headDim, .rotation = {}});
+    }
+
     Rows prepareQueries() {
         const Rows& given = m_reading.queries;
         const auto& format = m_layer.format.queries;

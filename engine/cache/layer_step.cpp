@@ -105,6 +105,10 @@ private:
             m_store.scales().freezeQueries(m_step.queryScales);
         }
         for (const Side side : {Keys, Values}) {
+            if (side == Values && m_store.layer().shape.isLatent) {
+                m_rows.sides[Values] = m_rows.sides[Keys];
+                continue;
+            }
             const Rows& given = m_rows.sides[side] = m_step.sides[side];
             if (!m_store.turns(side)) continue;
             const bool fitsBf16 = m_format.sides[side].hadamard.roundsToModel && m_store.modelType() == Scalar::Bf16;

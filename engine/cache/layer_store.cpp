@@ -48,6 +48,7 @@ void LayerStore::resetScales(const GivenScales& given) {
 }
 
 double LayerStore::bytesPerToken(Side side, bool raw) const {
+    if (!stores(side)) return 0;
     const PageLayout& layout = view(raw).layout;
     return static_cast<double>(layout.sides[side].endAt - layout.sides[side].codesAt) * layout.heads /
            layout.tileTokens();
@@ -72,17 +73,19 @@ void LayerStore::turn(Side side, Turn how, Rows in, Rows out) const {
     const float unnormalized = how == Turn::In ? 1 : 1 / size;
     Rotation rotation{.size = hadamard.size, .factor = hadamard.normalized ? 1 / std::sqrt(size) : unnormalized};
     if (hadamard.size > 1) std::ranges::copy(hadamard.negated, rotation.negated);
-    m_backend.turn({.in = in,
-                    .out = out,
-                    .headDim = m_layer.shape.headDim,
-                    .rotation = rotation,
-                    .inverse = how == Turn::Back,
-                    .centre = side == Keys && how != Turn::Alongside ? m_scales.centre() : nullptr,
-                    .roundedTo = how == Turn::In && hadamard.roundsToModel ? m_modelType : Scalar::F32});
+    m_backend.turn(
+        {.in = in,
+         .out = out,
+         .headDim = m_layer.shape.headDim,
+         .rotation = rotation,
+         .inverse = how == Turn::Back,
+         .centre = m_layer.format.sides[side].centred && how != Turn::Alongside ? m_scales.centre() : nullptr,
+         .roundedTo = how == Turn::In && hadamard.roundsToModel ? m_modelType : Scalar::F32});
 }
 
 void LayerStore::storeAll(bool raw, TokenRows rows, std::span<const PagedCache::Claim> claims,
                           CacheObserver& observer) const {
+    if (!stores(Values)) rows.sides[Values] = {};
     std::vector<int32_t> slots;
     for (const PagedCache::Claim& claim : claims) pool(raw).appendSlots(claim.sequence, claim.tokens, slots);
     rows.slots = m_workspace.list(raw ? Workspace::List::RawSlots : Workspace::List::Slots, std::move(slots));
@@ -113,7 +116,7 @@ void LayerStore::apply(const std::array<Write, sideCount>& writes, const Held& h
         };
         const std::array claim{PagedCache::Claim{held.sequence, tokens}};
         if (!isFresh(side)) {
-            quantizeHeld(side, writes[side], held, observer);
+            if (stores(side)) quantizeHeld(side, writes[side], held, observer);
         } else if (!together) {
             storeAll(false, oneSide(side, rowsOf(side), nullptr), claim, observer);
         } else if (side == Keys) {
@@ -193,7 +196,7 @@ void LayerStore::fetchAsRead(Side side, const Held& held, int firstPosition, Row
 }
 
 void LayerStore::uncode(Side side, const Held& held, Range tokens) const {
-    if (tokens.size() == 0) return;
+    if (tokens.size() == 0 || !stores(side)) return;
     const Rows rows = fetch(side, false, held, tokens);
     m_backend.store(m_raw, oneSide(side, rows, slotsOf(true, held.sequence, tokens)));
 }
@@ -201,7 +204,7 @@ void LayerStore::uncode(Side side, const Held& held, Range tokens) const {
 void LayerStore::restore(Side side, const Held& held, CacheObserver& observer) const {
     Coded& coded = (*held.coded)[side];
     const Range tokens{m_layer.format.sinks, coded.tokens};
-    if (tokens.size() > 0) {
+    if (tokens.size() > 0 && stores(side)) {
         observer.begin(Phase::Store);
         uncode(side, held, tokens);
         observer.end(Phase::Store, {.bytes = tokens.size() * (bytesPerToken(side, false) + bytesPerToken(side, true))});

@@ -61,6 +61,8 @@ public:
     void restore(Side side, const Held& held, CacheObserver& observer) const;
 
 private:
+    // A latent's V is the K that has been stored already.
+    bool stores(Side side) const { return side == Keys || !m_layer.shape.isLatent; }
     const int32_t* slotsOf(bool raw, PagedCache::Sequence sequence, Range tokens) const;
     Regrouping regrouping(Side side, int tokens) const;
     void fetchInto(Side side, bool raw, const Held& held, Range tokens, Rows out) const;

@@ -18,7 +18,7 @@ PoolUse useOfTokens(std::span<const PageLayout> layers, int64_t tokens) {
     PoolUse use{.tokens = tokens};
     for (const PageLayout& layout : layers) {
         const int64_t rows = tokens * layout.heads;
-        for (const SideLayout& side : layout.sides) {
+        for (const SideLayout& side : std::span(layout.sides).first(layout.holdsOneSide() ? 1 : sideCount)) {
             use.codeBytes += rows * layout.headDim * bitsOf(side.quantizer.element) / 8;
             use.scaleBytes += rows * side.groups * scaleBytesPerGroup(side.quantizer);
         }

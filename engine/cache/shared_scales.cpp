@@ -62,7 +62,8 @@ void SharedScales::reset(const GivenScales& given) {
     m_scales.clear();
     for (const Side side : {Keys, Values}) {
         const HeadScale& rule = m_layer.format.sides[side].headScale;
-        const auto scales = startingScales(rule, given, given.sides[side], given.peaks[side], heads);
+        const Side own = m_layer.shape.isLatent ? Keys : side;
+        const auto scales = startingScales(rule, given, given.sides[own], given.peaks[own], heads);
         m_frozen[side] = isCalibrated(rule, given.peaks[side]);
         m_scales.insert(m_scales.end(), scales.begin(), scales.end());
     }

@@ -133,6 +133,19 @@ constexpr std::array families{
            .outputBias = attentionBias,
            .pattern = LayerPattern::MostSlide,
            .readTraits = readGptOss},
+    // Their readers replace the heads.
+    Family{.name = "deepseek_v2",
+           .defaults = R"({"head_dim": 64, "max_position_embeddings": 2048, "eos_token_id": 2, "q_lora_rank": 1536,
+               "n_routed_experts": 64, "n_shared_experts": 2, "moe_intermediate_size": 1407, "scoring_func": "softmax",
+               "first_k_dense_replace": 0, "routed_scaling_factor": 1, "topk_method": "greedy",
+               "norm_topk_prob": false})",
+           .readTraits = readDeepseekV2},
+    Family{.name = "deepseek_v3",
+           .defaults = R"({"head_dim": 64, "max_position_embeddings": 4096, "eos_token_id": 1, "q_lora_rank": 1536,
+               "n_routed_experts": 256, "n_shared_experts": 1, "moe_intermediate_size": 2048, "scoring_func": "sigmoid",
+               "first_k_dense_replace": 3, "routed_scaling_factor": 2.5, "topk_method": "noaux_tc",
+               "norm_topk_prob": true, "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4})",
+           .readTraits = readDeepseekV3},
 };
 
 // Models that run a text through their text_config's model unchanged, and that one's type unless it names another.

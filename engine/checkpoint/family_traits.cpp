@@ -12,14 +12,6 @@
 namespace kvscope {
 namespace {
 
-constexpr int mostExperts = 4096;
-constexpr int mostChosenExperts = 64;
-
-Routing readRouting(const ConfigFields& config, const char* countKey, const char* chosenKey) {
-    const int experts = config.whole(countKey, 1, mostExperts);
-    return {.experts = experts, .chosen = config.whole(chosenKey, 1, std::min(experts, mostChosenExperts))};
-}
-
 // Every layer has experts, in place of its MLP and of that one's size.
 void readExpertsOnly(const ConfigFields& config, ModelDescription& model) {
     const char* const countKey = config.has("num_experts") ? "num_experts" : "num_local_experts";

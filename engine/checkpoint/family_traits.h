@@ -18,6 +18,9 @@ void readSdar(const ConfigFields& config, ModelDescription& model);
 void readSdarMoe(const ConfigFields& config, ModelDescription& model);
 void readFastDllm(const ConfigFields& config, ModelDescription& model);
 
+void readDeepseekV2(const ConfigFields& config, ModelDescription& model);
+void readDeepseekV3(const ConfigFields& config, ModelDescription& model);
+
 void readGemma3(const ConfigFields& config, ModelDescription& model);
 void readGemma4(const ConfigFields& config, ModelDescription& model);
 

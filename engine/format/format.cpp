@@ -116,7 +116,7 @@ const Preset* presetOf(std::string_view typed) {
 }
 
 LayerFormat fitted(const LayerFormat& layer, std::string_view formatName, int headDim, Scalar modelType) {
-    if (headDim <= 0 || headDim % headDimMultiple != 0 || headDim > largestHeadDim) {
+    if (headDim <= 0 || headDim % headDimMultiple != 0 || (headDim > largestHeadDim && headDim != latentHeadDim)) {
         throw InputError("The head size is {}. KVScope's kernels take multiples of {} up to {}; use such a model.",
                          headDim, headDimMultiple, largestHeadDim);
     }

@@ -25,6 +25,7 @@ ForwardPass::ForwardPass(Backend& backend, const Model& model, PassPlan plan)
       m_tools(backend, m_shape, m_plan.compute, stepRows(m_plan)),
       m_rotator(m_tools),
       m_delta(m_tools),
+      m_latent(m_tools),
       m_mlp(m_tools),
       m_layerInputs(m_tools),
       m_residual(backend, Scalar::F32, stepRows(m_plan), m_shape.hiddenSize),
@@ -166,9 +167,13 @@ void ForwardPass::projectHeads(int layer, Range rows, const LinearPrecision& pre
     const LayerDescription& shape = m_shape.layers[layer];
     const Model::Layer& weights = m_model.layer(layer);
     const Rows heads = headsOf(layer, rows);
-    const int derivedWidth = shape.keysAreValues && shape.ownsCache() ? shape.kvHeads * shape.headDim : 0;
-    m_backend.project(m_tools.normed(residual(rows.begin, rows.size()), weights[VectorRole::InputNorm]),
-                      {weights[MatrixRole::Input], precision}, heads.columns(0, heads.width - derivedWidth));
+    const Rows in = m_tools.normed(residual(rows.begin, rows.size()), weights[VectorRole::InputNorm]);
+    if (shape.isLatent) {
+        m_latent.project(in, shape.queryHeads, weights, precision, heads);
+    } else {
+        const int derivedWidth = shape.keysAreValues && shape.ownsCache() ? shape.kvHeads * shape.headDim : 0;
+        m_backend.project(in, {weights[MatrixRole::Input], precision}, heads.columns(0, heads.width - derivedWidth));
+    }
     if (!shape.isRecurrent()) m_rotator.apply(shape, weights, rows.begin, heads);
 }
 
@@ -187,7 +192,8 @@ int ForwardPass::attend(int layer, int ownRows, int firstNeeded, StepObserver& o
                        .output = mixedOf(layer, {rows.begin + firstNeeded, rows.end}),
                        .positions = {}};
         if (!shape.ownsCache()) return step;
-        for (const Side side : {Keys, Values}) step.sides[side] = own.columns(queryWidth + side * kvWidth, kvWidth);
+        step.sides[Keys] = own.columns(queryWidth, kvWidth);
+        step.sides[Values] = shape.isLatent ? step.sides[Keys] : own.columns(queryWidth + kvWidth, kvWidth);
         return step;
     };
     for (int lane = 0; lane < m_plan.laneCount(); ++lane) {
@@ -242,10 +248,12 @@ int ForwardPass::recur(int layer, int ownRows) {
 void ForwardPass::finishLayer(int layer, Range rows, const WeightScheme& scheme) {
     const Model::Layer& weights = m_model.layer(layer);
     const Rows stream = residual(rows.begin, rows.size());
-    m_tools.projectOnto(stream, mixedOf(layer, rows),
+    const LayerDescription& shape = m_shape.layers[layer];
+    const Rows mixed = mixedOf(layer, rows);
+    m_tools.projectOnto(stream, shape.isLatent ? m_latent.valuesOf(mixed, shape.queryHeads, weights) : mixed,
                         {weights[MatrixRole::Output], scheme.precisionOf(scheme.attention)},
                         weights[VectorRole::OutputNorm]);
-    m_mlp.addTo(stream, m_shape.layers[layer], weights, scheme.precisionOf(scheme.mlp));
+    m_mlp.addTo(stream, shape, weights, scheme.precisionOf(scheme.mlp));
     if (m_shape.layerInputSize > 0) m_layerInputs.addTo(stream, rows.begin, layer, weights);
     if (weights.streamScale != 1) m_tools.kernels.scale(stream, weights.streamScale, 0);
 }

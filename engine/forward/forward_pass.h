@@ -3,6 +3,7 @@
 #include "engine/cache/kv_cache.h"
 #include "engine/forward/delta_mixer.h"
 #include "engine/forward/head_rotator.h"
+#include "engine/forward/latent_heads.h"
 #include "engine/forward/layer_inputs.h"
 #include "engine/forward/mlp_block.h"
 #include "engine/forward/pass_plan.h"
@@ -90,6 +91,7 @@ private:
     LayerTools m_tools;
     HeadRotator m_rotator;
     DeltaMixer m_delta;
+    LatentHeads m_latent;
     MlpBlock m_mlp;
     LayerInputs m_layerInputs;
     DeviceRows m_residual;

@@ -47,7 +47,10 @@ double cacheBytesOf(const PassPlan& plan) {
 }
 
 double workingBytesOf(const PassPlan& plan, const ModelDescription& model) {
-    const double rowBytes = bytesPerRow(model, plan.compute);
+    double rowBytes = bytesPerRow(model, plan.compute);
+    // A back end keeps a rounded copy of a product's inputs.
+    if (std::ranges::any_of(plan.lanes, [](const CachePlan& lane) { return lane.shape.weights.rounds(); }))
+        rowBytes += std::max({model.hiddenSize, model.intermediateSize, plan.queryWidth}) * bytesOf(plan.compute);
     double scratch = 0;
     for (const CachePlan& lane : plan.lanes) scratch = std::max(scratch, Workspace::bytesFor(lane));
     return scratch + plan.laneCount() * (plan.stepTokens * rowBytes + 4.0 * plan.logitPositions * model.vocabularySize);

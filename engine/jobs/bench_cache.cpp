@@ -62,8 +62,10 @@ double BenchCache::checkStore(const Launcher& launch) {
     launch([&] { store(sample, timedLayer); });
     const LayerStep given = m_activations.tokens(timedLayer, rowsFor(m_lastTokens));
     double error = 0;
-    for (const Side side : {Keys, Values})
+    for (const Side side : {Keys, Values}) {
+        if (side == Values && m_layer.isLatent) continue;
         error = worseError(error, sample.has(side) ? sample.error(side) : differenceFromCache(side, given.sides[side]));
+    }
     refill();
     return error;
 }

@@ -36,7 +36,7 @@ T downloadOne(Backend& backend, const T* from) {
 // In place, for one head. The quantizer's group size is not 0.
 void roundTrip(const Quantizer& quantizer, float headScale, std::span<float> values) {
     withElement(quantizer.element, [&](auto element) {
-        std::array<uint32_t, largestHeadDim> codes{};
+        std::array<uint32_t, latentHeadDim> codes{};
         for (size_t first = 0; first < values.size(); first += quantizer.groupSize) {
             const StoredScale scale = quantizeGroup<element.value>(quantizer, &values[first], headScale, codes.data());
             decodeRun<element.value>(quantizer, codes.data(), quantizer.groupSize,

@@ -38,9 +38,11 @@ ProbePlans planProbes(const PassPlan& plan) {
                 indices.push_back(0);
                 continue;
             }
-            CacheShape shape = isReference
-                                   ? shapeCache(unquantized, {&layer.shape, 1}, plan.compute, rawPageTokens, ctx)
-                                   : lane.shape.only(static_cast<int>(indices.size()));
+            // Probes give the exact cache a V that differs from K, which a latent's would not hold.
+            LayerDescription exact = layer.shape;
+            exact.isLatent = false;
+            CacheShape shape = isReference ? shapeCache(unquantized, {&exact, 1}, plan.compute, rawPageTokens, ctx)
+                                           : lane.shape.only(static_cast<int>(indices.size()));
             const auto found = std::find_if(
                 plans.caches.begin() + firstOwn, plans.caches.end(),
                 [&](const CachePlan& each) { return servesBoth(each.shape.layers.front(), shape.layers.front()); });

@@ -11,6 +11,7 @@
 #include "engine/jobs/error_probe.h"
 #include "engine/jobs/noise_floor.h"
 #include "engine/support/input_error.h"
+#include "engine/support/wording.h"
 
 namespace kvscope {
 namespace {
@@ -153,6 +154,12 @@ DeviceList listDevices() {
 }
 
 RunEstimate estimateComparison(const CompareRequest& request, Job& job) {
+    if (ModelSource source(request.model, job.downloadProgress()); source.isGguf() && !isAtHand(request.model)) {
+        const ModelDescription model = source.outline();
+        const auto bytes = static_cast<double>(model.bytesOfWeights(parameterCount(model, model.layers)));
+        throw std::runtime_error(
+            std::format("It needs the GGUF file, about {}, which Run downloads.", formatBytes(bytes)));
+    }
     ModelSetup setup(job, request.model, parseLanes(request.reference, request.formats), request.device);
     const ModelDescription& model = setup.description();
     const PassPlan plan = planComparison(request, setup);

@@ -217,6 +217,10 @@ RunStart describeRun(const CompareRequest& request, const ModelSetup& setup, con
     start.weightBytes = model.bytesOfWeights(parameterCount(model, model.layers));
     start.deviceBytes = static_cast<int64_t>(setup.freeBytesAtStart());
     start.notes = setup.device().notes;
+    if (model.layers.front().isLatent)
+        start.notes.emplace_back(
+            "The cache holds one latent for each token, which attention reads as K and as V. It is stored in K's "
+            "format, and counted as K.");
     if (model.diffusionBlock > 0) start.notes.push_back(diffusionNote(model));
     if (quantizes(plan.lanes.front().shape)) {
         start.notes.emplace_back(

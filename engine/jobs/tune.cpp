@@ -56,7 +56,8 @@ public:
         : m_setup(setup), m_space(setup, ctx, goal.engine.empty() ? "" : findEngine(goal.engine), presets) {
         for (const LayerDescription& layer : setup.description().layers) {
             if (layer.ownsCache())
-                m_bytesPerBit += sideCount * layer.kvHeads * layer.headDim / 8.0 * seenShare(layer, ctx);
+                m_bytesPerBit +=
+                    (layer.isLatent ? 1 : sideCount) * layer.kvHeads * layer.headDim / 8.0 * seenShare(layer, ctx);
             m_stateBytes += static_cast<double>(layer.stateBytes()) / ctx;
         }
         if (!goal.memoryOf.empty()) m_budgetFormat = setup.formats().back();

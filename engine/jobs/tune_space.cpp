@@ -115,6 +115,7 @@ void TuneSpace::addFreeOptions() {
             sides[side] = probeEach(freeFormatsOf(side), side, sinks);
             if (sinks.empty()) sides[side].push_back({std::string(modelTypeName), LayerOption::noProbe});
         }
+        if (isLatent()) sides[Values] = {{std::string(modelTypeName), LayerOption::noProbe}};
         for (const auto& [keys, values] : std::views::cartesian_product(sides[Keys], sides[Values]))
             addOption(std::format("k={},v={}{}", keys.name, values.name, sinks), {keys.probe, values.probe});
     }
@@ -140,7 +141,7 @@ void TuneSpace::addEngineOptions(std::span<const std::string> presets) {
     for (const auto& [keys, values] : std::views::cartesian_product(allKeys, allValues)) {
         const bool isMix = keys.name != values.name;
         const std::string name = isMix ? std::format("k={},v={}", keys.name, values.name) : keys.name;
-        if (!deploymentOf(name)) continue;
+        if (!deploymentOf(name) || (isMix && isLatent())) continue;
         const int option = addOption(name, {keys.probe, values.probe});
         if (!isMix && deploymentOf(name + "+skip=0")) m_families.push_back({option, unquantized});
     }

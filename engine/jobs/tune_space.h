@@ -53,6 +53,7 @@ private:
         int probe;
     };
 
+    bool isLatent() const { return m_setup.description().layers.front().isLatent; }
     std::vector<int> optionsIn(const Assignment& assignment) const;
     LayerList layersWith(const Assignment& assignment, int option) const;
     std::optional<Format> ifItFits(const std::string& name) const;

@@ -56,7 +56,7 @@ HWY_NOINLINE void storeSide(const CacheView& cache, Side which, Rows rows, const
     const int groups = headDim / groupSize;
     auto* values = scratch.take<float>(rows.width);
     auto* scales = scratch.take<ChosenScale>(rows.width / groupSize);
-    HWY_ALIGN uint32_t codes[largestHeadDim] = {};  // zero past the head, which pads the last block
+    HWY_ALIGN uint32_t codes[latentHeadDim] = {};  // zero past the head, which pads the last block
     for (int token = 0; token < rows.count; ++token) {
         prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), rows.width, values);
@@ -108,8 +108,8 @@ template <Element E>
 HWY_NOINLINE void gatherSide(const CacheView& cache, Side which, Rows rows, const int32_t* slots) {
     const SideLayout side = cache.layout.sides[which];
     const int groupSize = side.quantizer.groupSize;
-    HWY_ALIGN uint32_t codes[largestHeadDim];
-    HWY_ALIGN float wide[largestHeadDim];
+    HWY_ALIGN uint32_t codes[latentHeadDim];
+    HWY_ALIGN float wide[latentHeadDim];
     const int headDim = cache.layout.headDim;
     for (int token = 0; token < rows.count; ++token) {
         for (int head = 0; head < cache.layout.heads; ++head) {

@@ -19,7 +19,7 @@ struct DecodeTask {
 struct PartialSoftmax {
     float peak;
     float total;
-    float sums[largestHeadDim];
+    float sums[latentHeadDim];
 };
 
 // Fills one entry of `parts` for each query head. All arithmetic is in f32.

@@ -40,7 +40,7 @@ private:
 template <typename Factors>
 void openPanel(const AttentionCall& call, const QuerySet& set, Span queries, Panel& panel) {
     const int headDim = call.cache.layout.headDim;
-    HWY_ALIGN float factors[largestHeadDim];
+    HWY_ALIGN float factors[latentHeadDim];
     for (int lane = 0; lane < panelQueries; ++lane) {
         const int query = std::min(queries.first + lane, queries.end - 1);
         const Span visible = visibleTo(call, set.rowOf(query));
@@ -60,7 +60,7 @@ void openPanel(const AttentionCall& call, const QuerySet& set, Span queries, Pan
 
 void closePanel(const AttentionCall& call, const QuerySet& set, Span queries, const Panel& panel, float valueScale) {
     const int headDim = call.cache.layout.headDim;
-    HWY_ALIGN float output[largestHeadDim];
+    HWY_ALIGN float output[latentHeadDim];
     for (int lane = 0; lane < queries.end - queries.first; ++lane) {
         const float total = panel.total.at[lane];
         const float factor = total == 0 ? 0 : valueScale / total;

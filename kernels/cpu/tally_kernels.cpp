@@ -16,7 +16,7 @@ HWY_INLINE int binOf(PositionBinning binning, int token) {
     return (binning.firstPosition + token) / binning.positionsPerBin;
 }
 
-// The three counts of a row, each at most largestHeadDim, share a word so that one vector sum finds them all.
+// The three counts of a row, each at most latentHeadDim, share a word so that one vector sum finds them all.
 constexpr int fateBits = 10;
 constexpr uint32_t fateMask = (1U << fateBits) - 1;
 
@@ -49,8 +49,8 @@ HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, cons
     const int headDim = cache.layout.headDim;
     const Rows rows = originals.sides[which].columns(head * headDim, headDim);
     const int talliedScales = greater(side.groups, cache.headScales == nullptr ? 0 : 1);
-    HWY_ALIGN float values[largestHeadDim];
-    HWY_ALIGN uint32_t codes[largestHeadDim];
+    HWY_ALIGN float values[latentHeadDim];
+    HWY_ALIGN uint32_t codes[latentHeadDim];
     [[maybe_unused]] bool used[codeCount] = {};
     for (int token = 0; token < rows.count; ++token) {
         if (token + fullTileTokens < rows.count)
@@ -86,8 +86,8 @@ HWY_NOINLINE void tallyStored(const CacheView& cache, Side which, int head, cons
 }  // namespace
 
 void tallyHeadValues(Rows rows, PositionBinning binning, ValueTally& tally) {
-    HWY_ALIGN float values[largestHeadDim];
-    HWY_ALIGN int bins[largestHeadDim];
+    HWY_ALIGN float values[latentHeadDim];
+    HWY_ALIGN int bins[latentHeadDim];
     for (int token = 0; token < rows.count; ++token) {
         prefetchAhead(rows, token);
         widen(rows.type, rows.row(token), rows.width, values);

@@ -38,8 +38,9 @@ void copyTokens(const StoredRow& from, const SideLayout& fromSide, const StoredR
 }
 
 PageLayout fullTileOf(const PageLayout& layout) {
-    return makePageLayout(layout.sides[Keys].quantizer, layout.sides[Values].quantizer, 1, layout.headDim,
-                          fullTileTokens);
+    const PageLayout full =
+        makePageLayout(layout.sides[Keys].quantizer, layout.sides[Values].quantizer, 1, layout.headDim, fullTileTokens);
+    return layout.holdsOneSide() ? withKeysAsValues(full) : full;
 }
 
 }  // namespace

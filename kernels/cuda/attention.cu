@@ -74,7 +74,7 @@ void attend(const Gpu& gpu, const AttentionCall& call, Scratch& scratch) {
     plan.pageTokens = Divisor(layout.pageTokens);
     plan.queriesPerSequence = call.queries.count / call.sequences;
     plan.rows = plan.queriesPerSequence * plan.headsPerKvHead.value();
-    if (!suitsTensorCores(call)) {
+    if (layout.headDim > largestHeadDim || layout.holdsOneSide() || !suitsTensorCores(call)) {
         attendInF32(gpu, plan, scratch);
     } else if (!attendInWarpgroups(gpu, plan, scratch)) {
         withChannelBlocks(call.cache.layout.headDim,

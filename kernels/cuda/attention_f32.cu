@@ -166,7 +166,8 @@ void attendInF32(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
     launch(gpu,
            headDim <= passChannels       ? attendRows<1>
            : headDim <= 2 * passChannels ? attendRows<2>
-                                         : attendRows<4>,
+           : headDim <= 4 * passChannels ? attendRows<4>
+                                         : attendRows<5>,
            {dim3(plan.blocksPerSplit() * plan.splits.value()), blockThreads, sharedBytes}, plan);
 }
 

@@ -24,6 +24,9 @@ void addSinks(const Gpu& gpu, const SinkCall& call);
 void turn(const Gpu& gpu, const TurnCall& call);
 void regroup(const Gpu& gpu, const Regrouping& regrouping, Rows original, Rows stored, bool restores);
 void findPeaks(const Gpu& gpu, Rows rows, int heads, float* peaks);
+// What store and findPeaks hand on for heads beyond largestHeadDim.
+void storeLatentHeads(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens);
+void findPeaksOfLatentHeads(const Gpu& gpu, Rows rows, int heads, float* peaks);
 void averageColumns(const Gpu& gpu, Rows rows, float* means);
 void measureRefit(const Gpu& gpu, const Quantizer& quantizer, Rows rows, double* errors);
 

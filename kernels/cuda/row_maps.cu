@@ -118,7 +118,7 @@ __global__ void sumRefitErrors(const __grid_constant__ Quantizer quantizer, cons
     const size_t group = static_cast<size_t>(blockIdx.x) * blockThreads + threadIdx.x;
     double own[mostRefitRounds] = {};
     if (group < groups) {
-        float kept[largestHeadDim];  // in local memory, neighbouring threads' values lie side by side
+        float kept[latentHeadDim];  // in local memory, neighbouring threads' values lie side by side
         for (int index = 0; index < quantizer.groupSize; ++index)
             kept[index] = values[group * quantizer.groupSize + index];
         addRefitErrors(quantizer, kept, own);
@@ -173,6 +173,7 @@ void turn(const Gpu& gpu, const TurnCall& call) {
 
 void findPeaks(const Gpu& gpu, Rows rows, int heads, float* peaks) {
     const int headDim = rows.width / heads;
+    if (headDim > largestHeadDim) return findPeaksOfLatentHeads(gpu, rows, heads, peaks);
     launch(gpu, findHeadPeaks, HeadPlace::shape(rows, headDim), rows, headDim, lanesFor(headDim), peaks);
 }
 

@@ -36,7 +36,7 @@ __device__ void shareOut(int count, const Visitor& visit) {
 __global__ void tallyTokenValues(const __grid_constant__ TokenRows tokens, int headDim, PositionBinning binning,
                                  ValueTally* tallies) {
     __shared__ uint32_t histogram[magnitudeBins];
-    __shared__ float channelPeaks[largestHeadDim];
+    __shared__ float channelPeaks[latentHeadDim];
     shareOut(magnitudeBins, [&](int bin) { histogram[bin] = 0; });
     shareOut(headDim, [&](int channel) { channelPeaks[channel] = 0; });
     __syncthreads();

@@ -189,6 +189,7 @@ void storeSides(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens,
 }  // namespace
 
 void store(const Gpu& gpu, const CacheView& cache, const TokenRows& tokens) {
+    if (cache.layout.headDim > largestHeadDim) return storeLatentHeads(gpu, cache, tokens);
     const auto kindOf = [&](Side side) {
         return std::pair(cache.layout.sides[side].quantizer.element, tokens.sides[side].count);
     };

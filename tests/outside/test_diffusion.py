@@ -32,7 +32,7 @@ class DraftCache(DynamicCache):
         stored = keys.shape[2] - self.raw
         if self.name != "fp32" and stored > 0:
             read = round_trip(self.name, keys[:, :, :stored], values[:, :, :stored])
-            keys, values = (torch.cat([old, new[:, :, stored:]], 2) for old, new in zip(read, (keys, values)))
+            keys, values = torch.cat([read[0], keys[:, :, stored:]], 2), torch.cat([read[1], values[:, :, stored:]], 2)
         return super().update(keys, values, *args, **kwargs)
 
 

@@ -1,4 +1,4 @@
-"""The commands on models whose layers are recurrent, share a cache, slide, or have sinks."""
+"""The commands on models whose layers are recurrent, share a cache, slide, have sinks, or hold a latent."""
 
 import json
 
@@ -8,7 +8,8 @@ import torch
 from small_models import NEWER, load_model, random_windows, save_byte_tokenizer, save_model
 
 EXACT = ("--compute=f32", "--reference=fp32", "--threads=1")
-CACHED = {"qwen3_5": [1, 3], "gemma4": [0, 1, 2], "gpt_oss": [0, 1]}
+DEEPSEEK_LAYERS = NEWER["deepseek_v3"].get("num_hidden_layers", 2)
+CACHED = {"qwen3_5": [1, 3], "gemma4": [0, 1, 2], "gpt_oss": [0, 1], "deepseek_v3": list(range(DEEPSEEK_LAYERS))}
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +96,13 @@ def test_a_sequence_holds_its_windows_and_nothing_for_shared_layers(answer, fold
     ]
     assert fit(256, "--full-windows")["sequence_bytes"] == 256 * (2 * sliding + full)
     assert fit(256)["window_bytes"] == fit(256)["sequences"] * 48 * 2 * sliding
+
+
+def test_a_latent_is_counted_once(answer, folders):
+    config = json.loads((folders["deepseek_v3"] / "config.json").read_text())
+    options = ["--memory=10MB", "--ctx=64", "--format=k=bf16,v=q4_0", "--tp=2"]
+    (fit,) = answer("capacity", "--model", folders["deepseek_v3"], *options)["formats"]
+    assert fit["sequence_bytes"] == 64 * DEEPSEEK_LAYERS * 2 * (config["kv_lora_rank"] + config["qk_rope_head_dim"])
 
 
 @pytest.mark.parametrize("name", CACHED)

@@ -132,6 +132,26 @@ private slots:
         }
     }
 
+    void aLayerWithoutACacheIsBlankAndPassedOver() {
+        Driver user(openingChanged([](RunResults& run) {
+            run.start.value().layers[1] = {};
+            run.values[1].heads.clear();
+            for (auto& lane : run.stats) lane[1].heads.clear();
+            std::erase_if(run.clues, [](const auto& each) { return each.second.layer == 1; });
+            std::erase_if(run.tensors, [](const auto& each) { return each->layer == 1; });
+        }));
+        open(user, "Error");
+        const auto errors = plottedMaps(user.figure("headMap"));
+        QVERIFY(std::isnan(errors[0][1][0]));
+        QVERIFY(near(errors[0][2][1], attentionPercent(Fp8, 2, 1)));
+        auto& layer = user.find<QSpinBox>("layer");
+        layer.setValue(0);
+        layer.stepUp();
+        QCOMPARE(layer.value(), 2);
+        layer.stepDown();
+        QCOMPARE(layer.value(), 0);
+    }
+
     void klCurvesAverageToTheReportedMean() {
         Driver user(opening());
         open(user, "Error");

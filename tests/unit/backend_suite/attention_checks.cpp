@@ -103,6 +103,8 @@ void BackendSuite::attends_data() {
         {"all rows before the stretch", {2, 3, 64, 16, 0, 40, {90}, 1, scaled, 1, 93}},
         {"a stretch that never starts", {1, 4, 64, 16, 0, 20, {40}, 1, {}, 1, INT_MAX}},
         {"a decode that never starts", {1, 4, 64, 16, 0, 1, {40}, 1, {}, 1, INT_MAX}},
+        {"decode of a latent", {1, 16, latentHeadDim, 16, 0, 1, {70, 33}, 1, scaled}},
+        {"prefill of a latent", {1, 4, latentHeadDim, 16, 0, 20, {45}}},
     };
     const auto add = [](const char* name, const TestFormat& format, const AttentionShape& shape) {
         QTest::addRow("%s, %s", name, format.name().c_str()) << format << shape;

@@ -31,6 +31,7 @@ constexpr Shape shapes[] = {
     {2, 40, 24, 34, Scalar::Bf16, scaled},
     {1, 80, 5, 18, Scalar::F32},
     {1, 512, 16, 9, Scalar::Bf16},
+    {1, latentHeadDim, 16, 9, Scalar::F32, scaled, Values},
 };
 
 // A shape with as many heads gets these: a scale that follows the data can be any of them.

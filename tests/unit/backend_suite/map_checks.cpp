@@ -41,8 +41,14 @@ Table turned(const Table& in, const TurnCall& call, std::span<const float> centr
 void BackendSuite::turnsRows() {
     std::mt19937 engine(11);
     const auto coin = [&] { return engine() % 2 == 0; };
-    for (const auto& [rows, heads, headDim] :
-         {std::array{1, 1, 8}, {35, 3, 40}, {18, 5, 96}, {67, 3, 64}, {3, 33, 128}, {20, 1, 256}, {5, 2, 512}}) {
+    for (const auto& [rows, heads, headDim] : {std::array{1, 1, 8},
+                                               {35, 3, 40},
+                                               {18, 5, 96},
+                                               {67, 3, 64},
+                                               {3, 33, 128},
+                                               {20, 1, 256},
+                                               {5, 2, 512},
+                                               {5, 2, latentHeadDim}}) {
         for (int size = 1; headDim % size == 0; size *= 2) {
             for (const bool inverse : {false, true}) {
                 for (const Scalar roundedTo : {Scalar::F32, Scalar::F16, Scalar::Bf16}) {

@@ -5,7 +5,8 @@ namespace kvscope::testing {
 namespace {
 
 // Rows, heads and head size.
-constexpr std::array<int, 3> measuredShapes[] = {{1, 1, 8}, {35, 3, 40}, {300, 3, 64}, {19, 5, 512}};
+constexpr std::array<int, 3> measuredShapes[] = {
+    {1, 1, 8}, {35, 3, 40}, {300, 3, 64}, {19, 5, 512}, {7, 2, latentHeadDim}};
 
 Table downloaded(const DeviceArray<float>& array, int rows, int columns) {
     Table table(rows, columns);

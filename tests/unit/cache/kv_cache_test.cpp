@@ -1,5 +1,9 @@
+#include <ranges>
+
 #include "engine/cache/prefix_cache.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/plain_store.h"
+#include "tests/unit/backend_suite/reference_cache.h"
 #include "tests/unit/cache/cache_walk.h"
 
 using namespace kvscope;
@@ -119,6 +123,62 @@ private Q_SLOTS:
         checkStep({{first, length, 40, true}}, length);
         const Sequence second = rig.cache.fork(first);
         for (int token = 0; token < 12; ++token) checkStep({{first, 1}, {second, 1}}, 2);
+    }
+
+    void aLatentIsHeldOnceAndReadAsBothSides_data() { addWalkedRows(); }
+
+    void aLatentIsHeldOnceAndReadAsBothSides() {
+        QFETCH(QString, format);
+        constexpr int length = 100;
+        auto layers = unevenLayers;
+        for (LayerDescription& layer : layers) std::tie(layer.kvHeads, layer.isLatent) = std::tuple(1, true);
+        const CacheShape shape = shapeCache(formatOf(format), layers, Scalar::F32, 16, length);
+        std::mt19937 random(1);
+        Tokens tokens = randomTokens(shape, length, 1, random);
+        for (LayerTokens& layer : tokens) layer.sides[Values] = layer.sides[Keys];
+        CacheRig rig(*m_backend, planCache(shape, {1, length, 40, length}));
+        const Sequence sequence = rig.cache.open();
+        const Table found = rig.step(std::array{Feed{sequence, length, 40, true}}, tokens).front();
+
+        // The same format, with both sides stored.
+        CacheShape apart = shape;
+        for (CacheLayer& layer : apart.layers) {
+            const Quantizer& keys = layer.codes.sides[Keys].quantizer;
+            layer.codes = makePageLayout(keys, keys, 1, 64, shape.paging.pageTokens, shape.paging.tokenMajor);
+            layer.shape.isLatent = false;
+        }
+        CacheRig both(*m_backend, planCache(apart, {1, length, 40, length}));
+        for (GivenScales& given : both.scales) given.sides[Values] = given.sides[Keys];
+        both.cache.reset();
+        const Table expected = both.step(std::array{Feed{both.cache.open(), length, 40, true}}, tokens).front();
+        KV_VERIFY_BELOW(relativeError(found, expected), 1e-6);
+        QCOMPARE(2 * rig.cache.use().codeBytes, both.cache.use().codeBytes);
+        QCOMPARE(2 * rig.cache.use().residualBytes, both.cache.use().residualBytes);
+        for (const Side side : {Keys, Values})
+            QVERIFY(identical(rig.contents(0, sequence, side), both.contents(0, sequence, Keys)));
+    }
+
+    // The GPU's kernel for latents is this function.
+    void storesALatentPlainlyAsTheBackEndDoes() {
+        std::mt19937 random(1);
+        constexpr int count = 9;
+        const TestRows rows(*m_backend, Scalar::F32, awkwardTokens(count, latentHeadDim, Scalar::F32, random)[Keys]);
+        const std::vector slots(std::from_range, std::views::iota(0, count));
+        for (const TestSide& each : distinctSides()) {
+            const TestFormat format{{each, each}};
+            if (!format.fits(latentHeadDim)) continue;
+            const PageLayout layout = withKeysAsValues(format.layoutFor(1, latentHeadDim, 16));
+            const DeviceArray<std::byte> expected(*m_backend, layout.pageBytes());
+            const DeviceArray<std::byte> found(*m_backend, layout.pageBytes());
+            m_backend->store({expected.data(), layout}, oneSide(Keys, rows.view(), slots.data()));
+            withElement(layout.sides[Keys].quantizer.element, [&](auto element) {
+                for (const int slot : slots)
+                    storeRowPlainly<element.value>(layout.sides[Keys], CacheView{found.data(), layout}.row(slot, 0),
+                                                   rows.view(), slot, 1);
+            });
+            QVERIFY2(found.download(0, layout.pageBytes()) == expected.download(0, layout.pageBytes()),
+                     each.name.c_str());
+        }
     }
 
     void statesFollowTheirSequences() {
