@@ -98,7 +98,7 @@ QList<QAction*> addFileMenu(MenuMaker& menus, MainWindow& window, Session& sessi
         menus.add({"inspectDump", "&Inspect a dump…", "Ctrl+I", "Open K and V that were dumped from an engine",
                    [&window] { window.askAboutDump({}); }, needsIdle(session)});
     QObject::connect(&window.startView(), &StartView::dumpWanted, dump, &QAction::trigger);
-    menus.add({"recover", "Reco&ver an unsaved run", "Ctrl+Shift+U", "Open the run that a crash left behind",
+    menus.add({"recover", "Reco&ver an unsaved run", "Ctrl+Alt+O", "Open the run that a crash left behind",
                [&window] { window.recover(); },
                [&session] {
                    const QString busy = needsIdle(session)();
@@ -133,7 +133,7 @@ QList<QAction*> addRunMenu(MenuMaker& menus, MainWindow& window, Session& sessio
                             return session.state() == Session::State::Running || errands.working() ? ""
                                                                                                    : "No run is going";
                         }});
-    menus.add({"resume", "Res&ume", "Ctrl+U", "Go on with the run on show from where it was interrupted",
+    menus.add({"resume", "Res&ume", "Ctrl+Alt+R", "Go on with the run on show from where it was interrupted",
                [&window] { window.resume(); },
                [&session] {
                    const QString busy = needsIdle(session)();

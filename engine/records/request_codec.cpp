@@ -20,12 +20,6 @@ json encodeText(const std::string& text) {
     return std::vector<uint8_t>(text.begin(), text.end());
 }
 
-std::string decodeText(const json& text) {
-    if (!text.is_array()) return text.get<std::string>();
-    const auto bytes = text.get<std::vector<uint8_t>>();
-    return {bytes.begin(), bytes.end()};
-}
-
 int decodeNumber(const json& value, std::string_view key, int least, int most) {
     if (!value.is_number_integer() || value.get<double>() < least || value.get<double>() > most) {
         throw InputError("The request's {} must be a whole number from {} to {}.", key, least, most);
@@ -38,6 +32,12 @@ std::vector<int> decodeNumbers(const json& list, std::string_view key, int least
     for (const json& value : list.get_ref<const json::array_t&>())
         numbers.push_back(decodeNumber(value, key, least, most));
     return numbers;
+}
+
+std::string decodeText(const json& text) {
+    if (!text.is_array()) return text.get<std::string>();
+    const std::vector<int> bytes = decodeNumbers(text, "byte", 0, std::numeric_limits<uint8_t>::max());
+    return {bytes.begin(), bytes.end()};
 }
 
 // All but the formats. A number comes with its range.

@@ -13,7 +13,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(Libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libzstd libcrypto)
 include_directories(${root})
 add_compile_definitions(KVSCOPE_VERSION="0.1.0" _GLIBCXX_ASSERTIONS)
-add_compile_options(-gline-tables-only -ffp-contract=off -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+add_compile_options(-O1 -g1 -ffp-contract=off -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 
 add_executable(fuzz_parsers parsers.cpp heap_mapping.cpp ${root}/engine/dump/npy.cpp)
 set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD OFF)

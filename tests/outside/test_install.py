@@ -37,6 +37,12 @@ def test_it_brings_its_compilers_libraries_and_needs_nothing_of_the_checkout(pre
     assert "Qt" not in output_of("ldd", prefix / "bin/kvscope-cli")
 
 
+def test_no_library_is_taken_from_the_working_folder(prefix, tmp_path):
+    (tmp_path / "libzstd.so.1").write_text("not a library")
+    for program in (EXECUTABLE, prefix / "bin/kvscope-cli"):
+        output_of(program, "--version", cwd=tmp_path)
+
+
 def test_the_version_names_the_back_ends(prefix, why_no_cuda):
     version, cuda, cpu = output_of(prefix / "bin/kvscope-cli", "--version").splitlines()
     assert version.startswith("KVScope ") and cpu.startswith("cpu: ") and "not usable" not in cpu

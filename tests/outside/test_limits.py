@@ -91,3 +91,9 @@ def test_refused_under_a_cap_on_memory(executable, model, tmp_path, case):
     if make:
         (tmp_path / name).unlink()
     assert done.returncode == 2 and word in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(("byte", "status"), [(255, 0), (256, 2), (1e308, 2)])
+def test_a_byte_of_a_requests_path_must_be_one(executable, byte, status):
+    request = json.dumps({"kind": "devices", "model": [byte]}).encode()
+    assert subprocess.run([executable, "worker"], input=request, capture_output=True, check=False).returncode == status
