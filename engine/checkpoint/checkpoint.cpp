@@ -70,6 +70,10 @@ Checkpoint openCheckpoint(const std::filesystem::path& folder, ModelDescription 
         checkpoint.layers.push_back(takeLayer(stock, prefix, model, layer));
         checkpoint.cacheScales.push_back(takeCacheInputs(stock, prefix + "self_attn.", layer));
     }
+    // DeepSeek-V3 stores the layer that drafts a further token after its last.
+    if (const std::string drafting = std::format("{}layers.{}.", root, model.layers.size());
+        stock.has(drafting + "enorm.weight"))
+        stock.discard(drafting);
     checkpoint.finalNorm = takeNorm(stock, model, root + "norm.weight", model.hiddenSize);
     checkpoint.warning = stock.finish();
     return checkpoint;

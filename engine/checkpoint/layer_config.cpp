@@ -12,6 +12,8 @@ namespace {
 
 constexpr int defaultFullLayers = 28;
 constexpr int mostTaps = 16;
+constexpr int mostExperts = 4096;
+constexpr int mostChosenExperts = 64;
 constexpr const char* windowKey = "sliding_window";
 constexpr const char* typesKey = "layer_types";
 
@@ -101,6 +103,11 @@ int readKvHeads(const ConfigFields& fields, const char* key, int queryHeads, int
     if (queryHeads % heads != 0)
         fields.refuseValue(key, std::format("a divisor of num_attention_heads ({})", queryHeads));
     return heads;
+}
+
+Routing readRouting(const ConfigFields& config, const char* countKey, const char* chosenKey) {
+    const int experts = config.whole(countKey, 1, mostExperts);
+    return {.experts = experts, .chosen = config.whole(chosenKey, 1, std::min(experts, mostChosenExperts))};
 }
 
 std::vector<LayerDescription> readLayers(const ConfigFields& config, const Family& family,

@@ -11,6 +11,7 @@ constexpr int largestLayerInput = 4096;
 
 int readHeadDim(const ConfigFields& fields, const char* key, int fallback);
 int readKvHeads(const ConfigFields& fields, const char* key, int queryHeads, int fallback);
+Routing readRouting(const ConfigFields& config, const char* countKey, const char* chosenKey);
 
 // Each layer's heads and window, or its recurrent shape, and the size of its MLP.
 std::vector<LayerDescription> readLayers(const ConfigFields& config, const Family& family,

@@ -44,7 +44,11 @@ public:
 
     LayerWeights take() && {
         norm(InputNorm, "input_layernorm", m_hidden);
-        m_layer.isRecurrent() ? takeDelta() : takeAttention();
+        if (m_layer.isRecurrent()) {
+            takeDelta();
+        } else {
+            m_layer.isLatent ? takeLatentAttention() : takeAttention();
+        }
         norm(m_model.outputNorms ? OutputNorm : MlpNorm, "post_attention_layernorm", m_hidden);
         if (m_model.outputNorms) {
             norm(MlpNorm, "pre_feedforward_layernorm", m_hidden);
@@ -95,6 +99,27 @@ private:
         }
         m_weights.matrices[Input] = stacked(pieces);
         m_weights.matrices[Output] = linear("self_attn.o_proj", m_hidden, queryWidth, m_model.outputBias);
+    }
+
+    void takeLatentAttention() {
+        const auto [queryRank, kvRank, plainDim, rotatedDim, valueDim, isInterleaved] = m_model.latent;
+        const int heads = m_layer.queryHeads;
+        LinearWeights& input = m_weights.matrices[Input] =
+            linear("self_attn.kv_a_proj_with_mqa", m_layer.headDim, m_hidden);
+        norm(KeyNorm, "self_attn.kv_a_layernorm", kvRank);
+        if (queryRank > 0) {
+            stack(input, linear("self_attn.q_a_proj", queryRank, m_hidden));
+            norm(QueryNorm, "self_attn.q_a_layernorm", queryRank);
+            m_weights.matrices[QueryUp] = linear("self_attn.q_b_proj", heads * (plainDim + rotatedDim), queryRank);
+        } else {
+            stack(input, linear("self_attn.q_proj", heads * (plainDim + rotatedDim), m_hidden));
+        }
+        m_weights.matrices[Output] = linear("self_attn.o_proj", m_hidden, heads * valueDim);
+
+        const HostMatrix up = linear("self_attn.kv_b_proj", heads * (plainDim + valueDim), kvRank).parts.front();
+        for (int first = 0; first < up.rows(); first += plainDim + valueDim)
+            m_weights.latentHeads.push_back(
+                {up.slice(first, plainDim).transposed(), up.slice(first + plainDim, valueDim)});
     }
 
     LinearWeights takeDeltaInput() {

@@ -33,6 +33,7 @@ enum class MatrixRole : uint8_t {
     // Of attention: queries, keys, values and gates, as far as the layer has them. Of a recurrent layer: queries, keys,
     // values, gates, strengths and steps.
     Input,
+    QueryUp,  // latent attention's Input gives the latent, the rotated key, and the queries or what this makes them of
     Output,
     GateUp,
     Down,
@@ -52,11 +53,18 @@ struct ExpertWeights {
     LinearWeights down;
 };
 
+// One head's share of the projection up from the latent.
+struct LatentHeadWeights {
+    HostMatrix keys;  // transposed: [kvRank, plainDim]
+    HostMatrix values;
+};
+
 // What a layer does not have is absent. Norms hold the factors themselves, however the checkpoint stores them.
 struct LayerWeights {
     std::map<VectorRole, std::vector<float>> vectors;
     std::map<MatrixRole, LinearWeights> matrices;
     std::vector<ExpertWeights> experts;
+    std::vector<LatentHeadWeights> latentHeads;
     float streamScale = 1;
 };
 

@@ -42,9 +42,11 @@ void readRopes(const ConfigFields& config, const Family& family, ModelDescriptio
         const auto [entry, isNew] = known.emplace(std::pair(slides, layer.headDim), model.ropes.size());
         layer.rope = entry->second;
         if (!isNew) continue;
-        ScaledRope scaled = family.ropeByLayerType ? readRopeOfLayerType(config, slides, layer.headDim, positions)
-                                                   : readRope(config, family.partialRope, layer.headDim, positions);
+        const int channels = layer.isLatent ? model.latent.rotatedDim : layer.headDim;
+        ScaledRope scaled = family.ropeByLayerType ? readRopeOfLayerType(config, slides, channels, positions)
+                                                   : readRope(config, family.partialRope, channels, positions);
         model.trainedPositions = std::max(model.trainedPositions, scaled.positions);
+        scaled.rope.pairsNeighbours = layer.isLatent && model.latent.interleavedRope;
         model.ropes.push_back(std::move(scaled.rope));
     }
 }
@@ -80,7 +82,7 @@ ModelDescription describeModel(const ConfigFields& file) {
 }
 
 ModelDescription readModelDescription(const std::filesystem::path& folder) {
-    if (isGgufFile(folder)) return describeGgufModel(folder);
+    if (isGgufFile(folder)) return describeGgufModel(GgufFile(folder).header());
     ModelDescription model = describeModel(ConfigFields(folder / "config.json"));
     if (const auto path = folder / "generation_config.json"; std::filesystem::exists(path)) {
         const ConfigFields generation(path);

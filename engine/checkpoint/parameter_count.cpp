@@ -9,6 +9,13 @@ int64_t mixerParameters(const ModelDescription& model, const LayerDescription& l
         return (hidden + delta.taps) * delta.convolvedWidth() + 2 * hidden * delta.valueWidth() +
                2 * (hidden + 1) * delta.valueHeads + delta.valueDim;
     }
+    if (const LatentShape& latent = model.latent; layer.isLatent) {
+        const int64_t heads = layer.queryHeads;
+        const int64_t queries = heads * (latent.plainDim + latent.rotatedDim);
+        return (latent.queryRank > 0 ? latent.queryRank * (hidden + 1 + queries) : hidden * queries) +
+               hidden * (layer.headDim + heads * latent.valueDim) +
+               latent.kvRank * (1 + heads * (latent.plainDim + latent.valueDim));
+    }
     const int64_t queries = int64_t{layer.queryHeads} * layer.headDim;
     const int sides = layer.ownsCache() ? 2 - static_cast<int>(layer.keysAreValues) : 0;
     const int64_t projected = queries * (model.gatedAttention ? 2 : 1) + int64_t{sides} * layer.kvHeads * layer.headDim;

@@ -48,8 +48,12 @@ void scaleLlama3(Rope& rope, const ConfigFields& scaling, int originalPositions)
     }
 }
 
+double yarnGain(double factor, double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+}
+
 double yarnAmplitude(const ConfigFields& scaling, double factor) {
-    const auto gain = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+    const auto gain = [&](double weight) { return yarnGain(factor, weight); };
     const double above = scaling.number("mscale", 0, largestFactor, 0);
     const double below = scaling.number("mscale_all_dim", 0, largestFactor, 0);
     return readFactor(scaling, "attention_factor", above > 0 && below > 0 ? gain(above) / gain(below) : gain(1));
@@ -144,6 +148,14 @@ ScaledRope readRope(const ConfigFields& config, bool isPartial, int headDim, int
         config.refuseValue("rope_scaling", "moved into rope_parameters, as the two give different rope_theta");
     }
     return scaleRope(config, scaling, theta, isPartial, headDim, positions);
+}
+
+double latentScoreGain(const ConfigFields& config) {
+    const ConfigFields scaling =
+        config.object(config.object("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
+    const double weight = scaling.number("mscale_all_dim", 0, largestFactor, 0);
+    if (weight == 0 || scaling.text("rope_type", scaling.text("type", "default")) == "default") return 1;
+    return std::pow(yarnGain(readFactor(scaling, "factor"), weight), 2);
 }
 
 ScaledRope readRopeOfLayerType(const ConfigFields& config, bool slides, int headDim, int positions) {

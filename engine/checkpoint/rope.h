@@ -17,5 +17,7 @@ struct ScaledRope {
 ScaledRope readRope(const ConfigFields& config, bool isPartial, int headDim, int positions);
 // Gemma's, which has parameters for its sliding and for its global layers.
 ScaledRope readRopeOfLayerType(const ConfigFields& config, bool slides, int headDim, int positions);
+// With YaRN, DeepSeek also multiplies the whole of each score by this.
+double latentScoreGain(const ConfigFields& config);
 
 }  // namespace kvscope

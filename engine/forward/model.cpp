@@ -1,5 +1,6 @@
 #include "engine/forward/model.h"
 
+#include <array>
 #include <ranges>
 #include <set>
 
@@ -17,6 +18,7 @@ std::vector<HostMatrix> partsOf(const LayerWeights& layer) {
         parts.append_range(expert.gateUp.parts);
         parts.append_range(expert.down.parts);
     }
+    for (const auto& [keys, values] : layer.latentHeads) parts.append_range(std::array{keys, values});
     return parts;
 }
 
@@ -72,6 +74,8 @@ Model::Layer Model::load(int index) const {
     for (const auto& [role, values] : weights.vectors) layer.vectors.try_emplace(role, m_backend, values);
     for (const auto& [role, linear] : weights.matrices) layer.matrices.emplace(role, onDevice(linear));
     for (const auto& [gateUp, down] : weights.experts) layer.experts.emplace_back(onDevice(gateUp), onDevice(down));
+    for (const auto& [keys, values] : weights.latentHeads)
+        layer.latentHeads.emplace_back(onDevice({{keys}}), onDevice({{values}}));
     return layer;
 }
 

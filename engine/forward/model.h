@@ -16,10 +16,16 @@ public:
         std::unique_ptr<Matrix> down;
     };
 
+    struct LatentHead {
+        std::unique_ptr<Matrix> keys;
+        std::unique_ptr<Matrix> values;
+    };
+
     struct Layer {
         std::map<VectorRole, DeviceArray<float>> vectors;
         std::map<MatrixRole, std::unique_ptr<Matrix>> matrices;
         std::vector<Expert> experts;
+        std::vector<LatentHead> latentHeads;
         float streamScale = 1;
 
         // Null if the layer has none.

@@ -7,6 +7,7 @@ namespace kvscope {
 int headsWidthOf(const ModelDescription& model, const LayerDescription& layer) {
     const DeltaShape& delta = layer.delta;
     if (layer.isRecurrent()) return delta.convolvedWidth() + delta.valueWidth() + 2 * delta.valueHeads;
+    if (layer.isLatent) return (layer.queryHeads + 1) * layer.headDim;
     return (layer.queryHeads * (model.gatedAttention ? 2 : 1) + (layer.ownsCache() ? 2 * layer.kvHeads : 0)) *
            layer.headDim;
 }
@@ -23,6 +24,10 @@ RowWidths rowWidthsOf(const ModelDescription& model) {
         widths.heads = std::max(widths.heads, alignedStride(headsWidthOf(model, layer)));
         widths.mixed = std::max(widths.mixed, mixedWidthOf(layer));
         widths.mlp = std::max(widths.mlp, layer.mlpSize);
+        if (const LatentShape& latent = model.latent; layer.isLatent) {
+            const int perHead = std::max(latent.plainDim + latent.rotatedDim, latent.valueDim);
+            widths.latent = layer.headDim + std::max(latent.queryRank, layer.queryHeads * perHead);
+        }
         widths.convolved = std::max(widths.convolved, layer.delta.convolvedWidth());
     }
     return widths;
@@ -33,8 +38,8 @@ double bytesPerRow(const ModelDescription& model, Scalar compute) {
     const double hidden = model.hiddenSize;
     const double ofExperts = widths.expert > 0 ? hidden : 0;
     // A gated projection counts three times: its two halves may be held as well.
-    const double computed =
-        hidden + ofExperts + widths.heads + widths.mixed + 3.0 * (widths.mlp + widths.expert) + widths.layerInputs;
+    const double computed = hidden + ofExperts + widths.heads + widths.mixed + 3.0 * (widths.mlp + widths.expert) +
+                            2.0 * widths.latent + widths.layerInputs;
     const double exact = hidden + ofExperts + (model.outputNorms ? hidden + ofExperts : 0) + widths.convolved +
                          widths.routerLogits + widths.layerInputs + 3.0 * model.experts.routing.chosen;
     return computed * bytesOf(compute) + exact * sizeof(float);

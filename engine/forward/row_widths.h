@@ -11,6 +11,7 @@ struct RowWidths {
     int mixed = 0;  // what its output projection takes
     int mlp = 0;
     int expert = 0;
+    int latent = 0;  // twice: latent attention's rows before and after the projection up
     // These are F32.
     int convolved = 0;
     int routerLogits = 0;

@@ -33,6 +33,41 @@ SHAPES: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 3,
         "tie_word_embeddings": True,
     },
+    # What these leave out are transformers' defaults.
+    "qwen3.5-9b": {"model_type": "qwen3_5_text"},
+    "qwen3.5-35b-a3b": {"model_type": "qwen3_5_moe_text"},
+    "qwen3-30b-a3b": {"model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128, "norm_topk_prob": True},
+    "gemma-3-1b": {
+        "model_type": "gemma3_text",
+        "vocab_size": 262144,
+        "hidden_size": 1152,
+        "intermediate_size": 6912,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "sliding_window": 512,
+    },
+    "gemma-4-e4b": {
+        "model_type": "gemma4_text",
+        "hidden_size": 2560,
+        "intermediate_size": 10240,
+        "num_hidden_layers": 42,
+        "num_key_value_heads": 2,
+        "num_kv_shared_layers": 18,
+        "final_logit_softcapping": 30.0,
+    },
+    "deepseek-v2-lite": {
+        "model_type": "deepseek_v2",
+        "hidden_size": 2048,
+        "intermediate_size": 10944,
+        "moe_intermediate_size": 1408,
+        "num_hidden_layers": 27,
+        "num_attention_heads": 16,
+        "num_experts_per_tok": 6,
+        "first_k_dense_replace": 1,
+        "q_lora_rank": None,
+    },
+    "mixtral-8x7b": {"model_type": "mixtral"},
+    "gpt-oss-20b": {"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32},
 }
 
 
@@ -52,6 +87,7 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="run on the built-in text")
     model.add_argument("--shape", choices=SHAPES, help="random weights and tokens, in a temporary folder; no network")
+    parser.add_argument("--change", type=json.loads, default={}, help="a JSON object of changes to the shape's config")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compute", choices=REFERENCES, default="bf16")
     parser.add_argument("--ctx", type=int, default=2048)
@@ -62,7 +98,8 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
 def save_random_model(options: argparse.Namespace, folder: Path) -> torch.Tensor:
     """Returns tokens for it."""
     torch.manual_seed(1)
-    config = AutoConfig.for_model("llama", max_position_embeddings=131072, **SHAPES[options.shape])
+    fields = {"model_type": "llama", "max_position_embeddings": 131072, **SHAPES[options.shape], **options.change}
+    config = AutoConfig.for_model(**fields)
     with torch.device(options.device):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder, max_shard_size="4GB")

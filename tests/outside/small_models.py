@@ -33,6 +33,20 @@ EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 
 SHARED_EXPERT = {**EXPERTS, "shared_expert_intermediate_size": 56}
 GEMMA = {"head_dim": 32, "sliding_window": 21, "layer_types": [SLIDING, FULL], "final_logit_softcapping": 4.0}
 GEMMA4 = {**GEMMA, "global_head_dim": 64, "vocab_size_per_layer_input": VOCABULARY}
+LATENT = {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 64,
+    "qk_rope_head_dim": 32,
+    "qk_nope_head_dim": 24,
+    "v_head_dim": 40,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 12,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 40,
+    "rms_norm_eps": 1e-3,
+}
 # Arguments of save_model, for the families with recurrent layers, shared caches, experts or sinks.
 NEWER = {
     "qwen3_5": {"family": "qwen3_5_text", **HYBRID, "attention_bias": True},
@@ -70,6 +84,7 @@ NEWER = {
         "sliding_window": 21,
         "swiglu_limit": 1.5,
     },
+    "deepseek_v3": {"family": "deepseek_v3", **LATENT, "q_lora_rank": 48},
 }
 
 
@@ -109,6 +124,8 @@ def seed_weights(model):
     for name, factor in model.named_buffers():
         if name.endswith("layer_scalar"):
             factor.uniform_(0.7, 1.2)
+        elif name.endswith("correction_bias"):
+            factor.normal_(0, 0.2)
 
 
 def save_model(folder, family, dtype=torch.bfloat16, shard_size="1GB", edits=None, within=None, fused=False, **options):

@@ -115,7 +115,7 @@ def test_spoiled_file(refused, work, pattern, options, fault):
     ("changes", "words"),
     [
         ({"model_type": "lama"}, ["'lama'", "nearest is 'llama'"]),
-        ({"model_type": "qwen3_moe"}, ["nearest is 'qwen3'"]),
+        ({"model_type": "qwen2_moe"}, ["nearest is 'qwen3_moe'"]),
         ({"model_type": REMOVED}, ["model_type is missing"]),
         ({"num_hidden_layers": 0}, ["num_hidden_layers is 0"]),
         ({"num_hidden_layers": 10**12}, ["num_hidden_layers", "1 to 1024"]),
@@ -127,7 +127,7 @@ def test_spoiled_file(refused, work, pattern, options, fault):
         ({"rms_norm_eps": -1e-5}, ["rms_norm_eps"]),
         ({"rope_parameters": {"rope_theta": 0}}, ["rope_parameters.rope_theta is 0"]),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, ["dynamic", "does not implement"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["quantization_config", "unquantized"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["quantization_config", "unquantized"]),
         ({"hidden_act": "gelu"}, ["hidden_act", "gelu"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
         ({"num_hidden_layers": 3}, ["lack the tensor model.layers.2."]),
@@ -179,11 +179,6 @@ def test_tensor(refused, work, name, tensor, word):
 )
 def test_option(refused, changes, words):
     refused(*words, **changes)
-
-
-def test_gguf_is_refused_by_name(refused, work):
-    (work / "model.GGUF").write_bytes(b"GGUF")
-    refused("does not read GGUF", model="model.GGUF")
 
 
 def test_a_gap_of_zeros_gets_a_warning(cli, work):

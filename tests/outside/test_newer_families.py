@@ -1,4 +1,4 @@
-"""Hybrids, Gemma and mixtures of experts, against transformers."""
+"""Hybrids, Gemma, mixtures of experts and latent attention, against transformers."""
 
 import json
 
@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from small_models import (
     FULL,
     HYBRID,
+    LATENT,
     LINEAR,
     NEWER,
     REMOVED,
@@ -80,6 +81,20 @@ VARIANTS = {
     "mistral3": {
         "family": "mistral",
         "within": {"model_type": "mistral3", "vision_config": {**IMAGES, "model_type": "pixtral", "head_dim": 8}},
+    },
+    "deepseek_v2": {
+        **LATENT,
+        "family": "deepseek_v2",
+        "q_lora_rank": None,
+        "topk_method": "group_limited_greedy",
+        "routed_scaling_factor": 1.5,
+        "rope_parameters": {**YARN, "mscale": 0.7, "mscale_all_dim": 0.7},
+    },
+    "deepseek_v3-full-latent": {
+        **NEWER["deepseek_v3"],
+        "kv_lora_rank": 512,
+        "qk_rope_head_dim": 64,
+        "rope_interleave": False,
     },
     "mixtral-fused": {**NEWER["mixtral"], "fused": True, "sliding_window": 30},
     "qwen3_moe-many": {**NEWER["qwen3_moe"], "num_experts": 70, "num_experts_per_tok": 9, "norm_topk_prob": True},
@@ -179,6 +194,9 @@ def test_tensors_that_a_text_never_meets_are_passed_over(compare, saved, tmp_pat
         ("gemma4", {"per_layer_config": {"1": {"skip": ["mlp"]}}}, "per_layer_config.1.skip"),
         ("gemma4", {"per_layer_config": {"5": {}}}, "layer numbers below 5"),
         ("gemma4", {"vocab_size_per_layer_input": 100}, "vocab_size_per_layer_input is 100"),
+        ("deepseek_v3", {"n_group": 5}, "n_group is 5"),
+        ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),
+        ("deepseek_v3", {"attention_bias": True}, "attention_bias"),
         ("gpt_oss", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
     ],
 )

@@ -18,10 +18,17 @@ class RoundTripCache(DynamicCache):
         super().__init__(config=config)
         self.name = name
 
+    def round_trip(self, keys: Tensor, values: Tensor) -> Sequence[Tensor]:
+        if keys.shape == values.shape:
+            return round_trip(self.name, keys, values)
+        # Transformers hands over a latent and its rotated key apart, but engines store them as one head.
+        joined = torch.cat([keys, values], -1)
+        return round_trip(self.name, joined, joined)[0].split([keys.shape[-1], values.shape[-1]], -1)
+
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         dtype = key_states.dtype
         if (self.name, dtype) not in (("bf16", torch.bfloat16), ("fp32", torch.float32)):
-            key_states, value_states = round_trip(self.name, key_states, value_states)
+            key_states, value_states = self.round_trip(key_states, value_states)
         return super().update(key_states.to(dtype), value_states.to(dtype), *args, **kwargs)
 
 
