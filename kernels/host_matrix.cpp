@@ -28,10 +28,6 @@ HostMatrix::HostMatrix(const PackedWeights& packed, GroupRounding declaredInputs
     m_packed.storedRows = packed.rows;
 }
 
-HostMatrix HostMatrix::transposed(const HostTensor& floats) {
-    return HostMatrix(PackedWeights{floats.columns, floats.rows, planeOfFloats(floats, PlaneOrder::Columns)});
-}
-
 HostMatrix HostMatrix::ofGgmlBlocks(const std::byte* blocks, GgmlType type, int rows, int columns, size_t rowBytes) {
     return HostMatrix(
         PackedWeights{.rows = rows,
@@ -83,6 +79,17 @@ HostMatrix HostMatrix::pickRows(std::span<const int32_t> order) const {
     picked.m_packed.firstRow = 0;
     picked.m_packed.rows = static_cast<int>(order.size());
     return picked;
+}
+
+HostMatrix HostMatrix::transposed() const {
+    const auto copy = m_packed.isDense() ? m_copy : std::make_shared<const std::vector<float>>(values());
+    const HostTensor floats =
+        m_packed.isDense()
+            ? HostTensor{m_packed.dense().data, m_packed.dense().type, rows(), columns()}
+            : HostTensor{reinterpret_cast<const std::byte*>(copy->data()), Scalar::F32, rows(), columns()};
+    HostMatrix turned(PackedWeights{columns(), rows(), planeOfFloats(floats, PlaneOrder::Columns)}, m_declaredInputs);
+    turned.m_copy = copy;
+    return turned;
 }
 
 bool HostMatrix::isSameView(const HostMatrix& other) const {

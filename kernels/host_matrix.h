@@ -16,8 +16,6 @@ public:
     explicit HostMatrix(const HostTensor& floats);
     // All of the stored rows.
     explicit HostMatrix(const PackedWeights& packed, GroupRounding declaredInputs = {});
-    // The tensor is [inputs, outputs].
-    static HostMatrix transposed(const HostTensor& floats);
     // Each row is `rowBytes` of whole blocks, aligned to two bytes.
     static HostMatrix ofGgmlBlocks(const std::byte* blocks, GgmlType type, int rows, int columns, size_t rowBytes);
 
@@ -34,6 +32,8 @@ public:
     HostMatrix slice(int first, int count) const;
     // Its row r is row order[r] of this one.
     HostMatrix pickRows(std::span<const int32_t> order) const;
+    // A view of plain floats. Packed weights are copied as f32, since their scales lie the other way.
+    HostMatrix transposed() const;
 
     bool isSameView(const HostMatrix& other) const;
     // Whether they are that, or plain floats with equal bytes.
@@ -45,6 +45,7 @@ private:
     PackedWeights m_packed;
     GroupRounding m_declaredInputs;
     std::shared_ptr<const std::vector<int32_t>> m_rowOrder;
+    std::shared_ptr<const std::vector<float>> m_copy;
 };
 
 // Stacked parts share their inputs, so as in vLLM the largest of their fixed scales holds for all.

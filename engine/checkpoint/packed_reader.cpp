@@ -266,7 +266,8 @@ std::string PackedReader::note() const {
             "quantized here.",
             m_quantization.name);
     }
-    const std::string method = m_quantization.name.empty() ? "" : " (" + m_quantization.name + ")";
+    const std::string method =
+        m_quantization.name.empty() || m_quantization.method == Packing::Fp8 ? "" : " (" + m_quantization.name + ")";
     const std::string note = std::format("The weights are stored as {}{}, and the reference runs on them too.",
                                          joined(m_codeWords, " and "), method);
     if (m_inputWords.empty()) return note;

@@ -42,7 +42,7 @@ public:
         const HostTensor all = takeFloats(name, {count, rows, columns});
         std::vector<HostMatrix> matrices;
         for (HostTensor one{all.data, all.type, rows, columns}; std::ssize(matrices) < count; one.data += one.bytes())
-            matrices.push_back(isTransposed ? HostMatrix::transposed(one) : HostMatrix(one));
+            matrices.push_back(isTransposed ? HostMatrix(one).transposed() : HostMatrix(one));
         return matrices;
     }
 

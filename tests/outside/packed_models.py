@@ -4,9 +4,15 @@ import copy
 from contextlib import contextmanager
 
 import torch
-from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.compressors import ModelCompressor, NVFP4PackedCompressor
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
-from compressed_tensors.quantization import QuantizationConfig, QuantizationScheme, apply_quantization_config
+from compressed_tensors.quantization import (
+    QuantizationConfig,
+    QuantizationScheme,
+    apply_quantization_config,
+    fake_quantize,
+    preset_name_to_scheme,
+)
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from safetensors.torch import save_file
 
@@ -53,6 +59,23 @@ def fp8(weight, block=None, ending="weight_scale", reshape=torch.clone, **more):
     return {"weight": codes, ending: reshape(scales), **more}, codes.float() * steps
 
 
+def modelopt_fp4(weight):
+    """The codes and scales are compressed-tensors'. Its global scale divides, and ModelOpt's multiplies."""
+    scheme = preset_name_to_scheme("NVFP4A16", ["Linear"])
+    low, high = block_ranges(weight, 1, 16)
+    overall = generate_gparam(low.min(), high.max())
+    scales, _ = calculate_qparams(low, high, scheme.weights, overall)
+    tensors = NVFP4PackedCompressor.compress(
+        {"weight": weight, "weight_scale": scales, "weight_global_scale": overall}, scheme
+    )
+    values = fake_quantize(weight, scales, None, scheme.weights, overall)
+    return {
+        "weight": tensors["weight_packed"],
+        "weight_scale": tensors["weight_scale"],
+        "weight_scale_2": 1 / overall,
+    }, values
+
+
 def in_words(codes, bits, axis):
     return pack_to_int32((codes - 2 ** (bits - 1)).to(torch.int8), bits, packed_dim=axis)
 
@@ -60,7 +83,8 @@ def in_words(codes, bits, axis):
 def with_zero_points(weight, bits, group, order):
     """Codes [inputs, outputs], scales and zero points [groups, outputs], each input's group, and the values."""
     groups = order.argsort() // group
-    low, high = (bound.T for bound in block_ranges(weight[:, order], 1, group))
+    low, high = block_ranges(weight[:, order], 1, group)
+    low, high = low.T.clamp(max=0), high.T.clamp(min=0)
     scales = ((high - low) / (2**bits - 1)).half()
     zeros = (-low / scales).round().int()
     codes = ((weight.T / scales[groups]).round().int() + zeros[groups]).clamp(0, 2**bits - 1)

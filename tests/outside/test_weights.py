@@ -70,6 +70,7 @@ OTHER_CHECKPOINTS = {
         partial(packed.fp8, block=(1, 0), reshape=torch.flatten),
         {"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
     ),
+    "modelopt-fp4": (packed.modelopt_fp4, {"quant_method": "modelopt", "quant_algo": "NVFP4"}),
     "modelopt-block": (
         partial(packed.fp8, block=(128, 128), reshape=lambda scales: scales[:, None, :, None]),
         {"quant_method": "modelopt", "quant_algo": "fp8_pb_wo"},

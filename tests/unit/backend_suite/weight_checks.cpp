@@ -37,8 +37,9 @@ public:
                 matrix(plane(Unsigned, 3, RowWords), plane(F16, 16, Columns, 1, 32, small)),
                 matrix(plane(Unsigned, 4, AwqColumns), plane(F16, 16, Columns, 1, 32, small),
                        plane(Unsigned, 4, AwqColumns, 1, 32)),
-                HostMatrix::transposed(
-                    {bytes(size_t{2} * packedRows * packedColumns, small), Scalar::F16, packedColumns, packedRows}),
+                HostMatrix(HostTensor{bytes(size_t{2} * packedRows * packedColumns, small), Scalar::F16, packedColumns,
+                                      packedRows})
+                    .transposed(),
                 HostMatrix(HostTensor{bytes(size_t{2} * packedRows * packedColumns, small), Scalar::F16, packedRows,
                                       packedColumns}),
                 HostMatrix::ofGgmlBlocks(bytes(packedRows * blockRowBytes, small), GgmlType::Q5_1, packedRows,

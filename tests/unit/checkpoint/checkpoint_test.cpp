@@ -108,8 +108,8 @@ private Q_SLOTS:
     void refusesByName_data() {
         QTest::addColumn<QString>("changes");
         for (const auto& [named, changes] : std::initializer_list<std::pair<const char*, const char*>>{
-                 {"quantization_config is", R"({"quantization_config": {"quant_method": "fp8"}})"},
-                 {"quant_algo", R"({"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}})"},
+                 {"quantization_config is", R"({"quantization_config": {"bits": 4, "group_size": 64}})"},
+                 {"quant_algo", R"({"quantization_config": {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}})"},
                  {"g.input_activations", R"({"quantization_config": {"quant_method": "compressed-tensors",
                       "config_groups": {"g": {"targets": ["Linear"], "input_activations": {"num_bits": 8}}}}})"},
                  {"is_causal", R"({"is_causal": false})"},
@@ -162,7 +162,7 @@ private Q_SLOTS:
     void aStoredCopyOfTiedEmbeddingsIsNotLoadedTwice() {
         const Checkpoint checkpoint =
             openWith({{"lm_head.weight", m_weights->tensors().at("model.embed_tokens.weight")}});
-        QVERIFY(checkpoint.head.data == checkpoint.embeddings.data);
+        QVERIFY(checkpoint.head.isSameView(checkpoint.embeddings));
     }
 
     void onlyHarmlessTensorsMayBeLeftOver() {
