@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "engine/records/lane_wording.h"
+#include "engine/report/weight_table.h"
 #include "views/rich_text.h"
 #include "views/style.h"
 
@@ -63,7 +64,8 @@ QString weakSpotsHtml(const Scene& scene, int lane, const QPalette& palette) {
     const RunSnapshot& run = *scene.run;
     const Place worst = run.worstPlaces[lane];
     const double error = run.valueAt(defaultMetric(), worst);
-    if (std::isnan(error)) return {};
+    // The errors by head know nothing of what rounded weights lose.
+    if (std::isnan(error) || run.lanes[lane].hasOtherWeights) return {};
     QString html = "<p>" + laneHtml(scene, lane) + " loses most in " +
                    linkHtml(headText(worst.layer, worst.head), "Error", worst, palette) + " (attention error " +
                    valueText(defaultMetric(), error) + "; its " + linkHtml("values", "Tensor", worst, palette) + ')';
@@ -84,6 +86,8 @@ QString findingsHtml(const Scene& scene, const QPalette& palette) {
     std::ranges::stable_partition(findings, [&](const Finding* finding) { return finding->lane == scene.place.lane; });
 
     QString html;
+    if (const RunTable costs = weightTable(run.start, run.lanes); costs.rows.size() > 1)
+        html += tableHtml(costs, palette);
     for (const Finding* finding : findings | std::views::take(mostFindings))
         html += findingHtml(scene, *finding, palette);
     if (findings.size() > mostFindings) {

@@ -66,7 +66,14 @@ BenchResults bench(const BenchRequest& request, Job& job) {
     if (tokens > mostTokens)
         throw InputError("{} tokens are more than the limit of {}. {}", tokens, mostTokens, benchMemoryAdvice);
     if (job.trace() != nullptr) job.trace()->lanes = names;
-    return ofModel ? benchModel(request, formats, job) : benchLayer(request, formats, job);
+    BenchResults results = ofModel ? benchModel(request, formats, job) : benchLayer(request, formats, job);
+    if (std::ranges::any_of(formats, &WeightScheme::rounds, &Format::weights)) {
+        results.note(
+            ofModel
+                ? "Weights are rounded anew for each product, so these times say nothing of quantized weights' speed."
+                : "These kernels use no weights, so a format's weights change nothing here.");
+    }
+    return results;
 }
 
 }  // namespace kvscope

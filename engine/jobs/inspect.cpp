@@ -36,6 +36,7 @@ public:
         std::vector<std::string> names = request.formats;
         const int formatLane = chooseEnginesLane(names);
         m_formats = parseLanes(losslessFormatOf(m_type), names);
+        for (const Format& format : m_formats) requireCacheOnly(format, "inspect");
         std::vector<CacheShape> shapes;
         for (const Format& format : m_formats)
             shapes.push_back(shapeCache(format, m_layers, m_type, request.device.pageTokens, ctx()));

@@ -26,7 +26,7 @@ std::vector<Format> parseLanes(const std::string& reference, const std::vector<s
 }
 
 ModelDescription describeShapeOrModel(const std::vector<int>& heads, int layers, const std::string& model, Job& job) {
-    if (heads.empty()) return readModelDescription(ModelSource(model, job.downloadProgress()).fetch(ModelPart::Config));
+    if (heads.empty()) return ModelSource(model, job.downloadProgress()).outline();
     if (heads.size() != 3 || heads[0] % heads[1] != 0 || heads[0] > mostHeads) {
         throw InputError(
             "--heads takes Q,KV,DIM, such as 32,8,128: at most {} query heads, a number of KV heads that divides them, "
@@ -36,21 +36,6 @@ ModelDescription describeShapeOrModel(const std::vector<int>& heads, int layers,
     ModelDescription shape;
     shape.layers.assign(layers, {heads[0], heads[1], heads[2]});
     return shape;
-}
-
-// Matrices are split among the ranks. Norms, the biases after a sum over ranks, and shared KV heads are copied.
-int64_t parameterCount(const ModelDescription& model, std::span<const LayerDescription> ownLayers, int ranks) {
-    const int64_t hidden = model.hiddenSize;
-    const int64_t inner = divideUp(model.intermediateSize, ranks);
-    int64_t values = hidden * divideUp(model.vocabularySize, ranks) * (model.tiedEmbeddings ? 1 : 2) + hidden;
-    for (const LayerDescription& layer : ownLayers) {
-        const int64_t queries = int64_t{layer.queryHeads} * layer.headDim;
-        const int64_t projected = queries + int64_t{sideCount} * layer.kvHeads * layer.headDim;
-        values += hidden * (projected + queries + 3 * inner + 2);
-        values += (model.qkvBias ? projected : 0) + (model.outputBias ? hidden : 0);
-        values += (model.mlpBias ? 2 * inner + hidden : 0) + (model.headNorms ? 2 * layer.headDim : 0);
-    }
-    return values;
 }
 
 ModelSetup::ModelSetup(Job& job, const std::string& model, std::vector<Format> formats, const DeviceRequest& device)
@@ -89,7 +74,7 @@ std::vector<MemoryNeed> ModelSetup::needsOf(const PassPlan& plan, double statist
     std::vector<MemoryNeed> needs = workingNeedsOf(plan, statisticsBytes);
     if (backend().info().copiesWeights) {
         const auto whole =
-            static_cast<double>(parameterCount(m_description, m_description.layers) * bytesOf(Scalar::Bf16));
+            static_cast<double>(m_description.bytesOfWeights(parameterCount(m_description, m_description.layers)));
         needs.push_back({"the weights", std::max(leastWeightBytes(), std::min(whole, roomBeside(backend(), needs)))});
     }
     needs.push_back(libraryNeed());
@@ -130,9 +115,22 @@ void ModelSetup::requireRoomWithWeights(double weightBytes) const {
 Model ModelSetup::loadModel() {
     const std::filesystem::path& folder = m_weightsFolder = m_source.fetch(ModelPart::Weights);
     Checkpoint checkpoint = openCheckpoint(folder, m_description);
-    m_modelHash = modelHashOf(folder / "config.json", checkpoint.files);
+    m_modelHash = modelHashOf(*checkpoint.stock);
+    for (const Format& format : m_formats) {
+        if (!format.weights.uses(WeightType::Checkpoint) || checkpoint.stock->declaresInputs()) continue;
+        throw InputError(
+            "{} asks for the checkpoint's quantization of activations, but it has none that KVScope can apply. "
+            "Use weights=w8a8 or weights=fp8.",
+            format.name);
+    }
     note(checkpoint.warning);
-    const int residentLayers = chooseResidentLayers(weightSizesOf(checkpoint));
+    const WeightSizes sizes = weightSizesOf(checkpoint);
+    // The config does not say which layers were left unpacked.
+    if (m_description.bytesPerWeight > 0) {
+        m_description.bytesPerWeight = static_cast<double>(sizes.heldWith(static_cast<int>(sizes.layers.size()))) /
+                                       static_cast<double>(parameterCount(m_description, m_description.layers));
+    }
+    const int residentLayers = chooseResidentLayers(sizes);
     m_job.beginActivity("Loading the model");
     return {backend(), std::move(checkpoint), residentLayers, [&](double fraction) { m_job.advance(fraction); }};
 }

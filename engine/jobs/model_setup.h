@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/checkpoint/parameter_count.h"
 #include "engine/forward/model.h"
 #include "engine/forward/pass_plan.h"
 #include "engine/jobs/device.h"
@@ -15,9 +16,6 @@ std::vector<Format> parseLanes(const std::string& reference, const std::vector<s
 // config. Throws InputError.
 ModelDescription describeShapeOrModel(const std::vector<int>& heads, int layers, const std::string& model, Job& job);
 
-// The weights of one of `ranks` GPUs, which holds `ownLayers`, counted from the config.
-int64_t parameterCount(const ModelDescription& model, std::span<const LayerDescription> ownLayers, int ranks = 1);
-
 // What every job with a model starts with. Each step checks all it can, so that bad input is refused before the
 // weights download or load.
 class ModelSetup {
@@ -28,7 +26,7 @@ public:
     const std::vector<Format>& formats() const { return m_formats; }
     const Device& device() const { return m_device; }
     Backend& backend() const { return *m_device.backend; }
-    std::filesystem::path tokenizerFile() { return m_source.fetch(ModelPart::Tokenizer) / "tokenizer.json"; }
+    std::filesystem::path tokenizerFile() { return m_source.tokenizerFile(); }
 
     // Holds the tokenizer's config and the chat template, if the model has them.
     std::filesystem::path chatFolder() { return m_source.fetch(ModelPart::ChatFormat); }

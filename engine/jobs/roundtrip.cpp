@@ -18,6 +18,7 @@ constexpr std::array tensorNames{"k", "v"};
 
 bool roundtrip(const RoundtripRequest& request) {
     const Format format = parseFormat(request.format);
+    requireCacheOnly(format, "roundtrip");
     if (!format.planned.empty()) {
         throw InputError("{} sets layers apart, but roundtrip has only one. Give one layer's format.", request.format);
     }

@@ -8,6 +8,7 @@
 #include "engine/records/faults.h"
 #include "engine/records/input_wording.h"
 #include "engine/records/metrics.h"
+#include "engine/records/weight_costs.h"
 
 namespace kvscope {
 namespace {
@@ -96,7 +97,9 @@ void addRemedies(std::vector<Finding>& findings, std::span<const Ailment> ailmen
 
 std::vector<Finding> faultsOfLane(const RunResults& results, std::span<const LaneSummary> lanes, int lane) {
     std::vector<Finding> findings;
-    if (lane > 0 && !lanes[lane].quantizedNothing()) {
+    // The faults of a cache are told once, of the lane that has the reference's weights.
+    const bool repeatsACache = weightCostOf(results.start.value(), lane).value_or(WeightCost{}).cacheAlone.has_value();
+    if (lane > 0 && !repeatsACache && !lanes[lane].quantizedNothing()) {
         findings = headFaults(results, lane);
         findings.append_range(costFaults(results, lanes[lane], lanes.front()));
         if (std::optional<Finding> truncation = truncationFault(results, lane)) findings.push_back(*truncation);

@@ -86,10 +86,16 @@ Recommendation recommend(const RunResults& results, std::span<const LaneSummary>
     }
     if (!lanes.empty() && lanes.front().standing == Standing::Failed)
         return {NothingToJudge, -1, klLimit, "No format can be judged", "The reference's logits were not finite."};
+    if (lanes.size() > 1 && std::ranges::all_of(lanes.subspan(1), &LaneSummary::hasOtherWeights)) {
+        return {NothingToJudge, -1, klLimit, "No cache format can be judged",
+                std::format("Every format here has other weights than the reference, so no KL is that of a cache "
+                            "alone. Each is graded against the limit of {} nats.",
+                            klLimit)};
+    }
     const auto graded = [&](Grade grade) {
         GradedLanes found;
         for (const LaneSummary& lane : lanes) {
-            if (gradeOf(lane, klLimit) == grade) found.push_back(&lane);
+            if (!lane.hasOtherWeights && gradeOf(lane, klLimit) == grade) found.push_back(&lane);
         }
         return found;
     };
@@ -134,7 +140,7 @@ std::vector<int> paretoFront(std::span<const LaneSummary> lanes, LaneCost cost) 
     std::vector<std::tuple<double, double, int>> points;
     for (const LaneSummary& lane : lanes) {
         const std::optional<Quality> quality = lane.verdict();
-        if (quality && std::isfinite(costOf(lane, cost)))
+        if (quality && !lane.hasOtherWeights && std::isfinite(costOf(lane, cost)))
             points.emplace_back(costOf(lane, cost), quality->klMean, lane.lane);
     }
     std::ranges::sort(points);

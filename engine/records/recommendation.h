@@ -2,7 +2,8 @@
 
 #include "engine/records/summary.h"
 
-// Which format to use. `lanes` is what summarize() gave for the run.
+// Which format to use. `lanes` is what summarize() gave for the run. A lane with other weights than the reference is
+// graded, but never chosen.
 namespace kvscope {
 
 enum class Grade : uint8_t {

@@ -66,7 +66,8 @@ CsvRow csvRowOf(const RunResults& results, const LaneSummary& lane, const Recomm
                             {"mends", textCell(info.mends < 0 ? "" : start.lanes[info.mends].name)},
                             {"kl_k_only", numberCell(klOfOnly(Keys))},
                             {"kl_v_only", numberCell(klOfOnly(Values))},
-                            {"recall", numberCell(recallShare(results, lane.lane))}});
+                            {"recall", numberCell(recallShare(results, lane.lane))},
+                            {"weights", textCell(info.weights)}});
     return row;
 }
 

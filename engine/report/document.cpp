@@ -14,6 +14,7 @@
 #include "engine/report/privacy.h"
 #include "engine/report/tokens_hash.h"
 #include "engine/report/tuning_tables.h"
+#include "engine/report/weight_table.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -50,6 +51,7 @@ public:
         addFindings();
         addTuning();
         m_start.isDump() ? addDumpErrors() : addQuality();
+        addWeights();
         addAttributions();
         addRecall();
         add(Heading, "Lost values");
@@ -135,6 +137,13 @@ private:
         add(Chart, layerErrorChart(m_results, m_ranked));
         if (m_results.engineCheck) add(Heading, "The engine against its format");
         for (RunTable& errors : engineTables(m_results)) add(std::move(errors));
+    }
+
+    void addWeights() {
+        RunTable costs = weightTable(m_start, m_lanes);
+        if (costs.rows.size() == 1) return;
+        add(Heading, "Weights and cache");
+        add(std::move(costs));
     }
 
     void addAttributions() {

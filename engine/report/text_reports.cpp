@@ -8,6 +8,7 @@
 #include "engine/report/reports.h"
 #include "engine/report/run_tables.h"
 #include "engine/report/tuning_tables.h"
+#include "engine/report/weight_table.h"
 
 namespace kvscope {
 namespace {
@@ -69,6 +70,7 @@ std::string textReport(const RunResults& results, const VerdictCriteria& criteri
         start.isDump() ? tableText(0, dumpErrorTable(results, ranked)) : tableText(1, qualityTable(results, ranked));
     text += '\n' + tableText(0, faultTable(results, ranked)) + '\n' + tableText(0, costTable(results, ranked));
     text += paragraphs(traitLines(start, ranked)) + '\n';
+    text += tablesText({weightTable(start, lanes)});
     text += tablesText(engineTables(results)) + tablesText(recallTables(results, ranked)) + attributionsText(results);
     text += findingsText(results, lanes, criteria.engine) + tablesText({fixTable(results, lanes)});
     text += verdictText(verdictOf(results, lanes, criteria));

@@ -63,7 +63,8 @@ std::string limitSentence(const Tuning& tuning) {
 }  // namespace
 
 std::string attributionSentence(const RunResults& results, const Attribution& attribution) {
-    const std::string& name = results.start.value().lanes[attribution.lane].name;
+    const LaneInfo& lane = results.start.value().lanes[attribution.lane];
+    const std::string name = lane.weights.empty() ? lane.name : "the cache of " + lane.name;
     const int worst = costliestLayers(attribution).front();
     if (std::isnan(attribution.layers[worst].mean))
         return std::format("With {} in layer {} alone, the logits are not finite.", name, worst);

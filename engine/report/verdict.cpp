@@ -4,6 +4,7 @@
 #include <format>
 
 #include "engine/records/lane_wording.h"
+#include "engine/records/weight_costs.h"
 #include "engine/support/wording.h"
 
 namespace kvscope {
@@ -52,6 +53,23 @@ void addSaving(Verdict& verdict, const LaneSummary& chosen, const LaneSummary& r
         100 * saved / reference.heldPerToken, formatBytes(saved), formatBytes(saved * ctx), countText(ctx)));
 }
 
+void remarkOnWeights(Verdict& verdict, const RunStart& start, std::span<const LaneSummary> lanes) {
+    const auto passes = [&](const LaneSummary& lane) { return gradeOf(lane, verdict.advice.klLimit) == Grade::Passes; };
+    const std::vector<WeightCost> costs = weightCostsOf(start);
+    if (costs.empty()) return;
+    if (costs.size() + 1 == lanes.size()) {
+        verdict.passesGate = std::ranges::any_of(lanes, passes);
+        return;
+    }
+    verdict.remarks.emplace_back("Formats with other weights than the reference's are no candidates.");
+    for (const WeightCost& cost : costs) {
+        if (cost.cacheAlone != verdict.advice.lane || !lanes[cost.both].quality) continue;
+        verdict.remarks.push_back(std::format("As {}, its KL is {} ({}).", lanes[cost.both].name,
+                                              metrics::klMean.format(meanKlOf(lanes, cost.both)),
+                                              gradeName(gradeOf(lanes[cost.both], verdict.advice.klLimit))));
+    }
+}
+
 bool isMix(const LaneSummary& lane) {
     return lane.name.contains("k=");
 }
@@ -73,6 +91,7 @@ Verdict verdictOf(const RunResults& results, std::span<const LaneSummary> lanes,
     std::vector<LaneSummary> offered;
     std::vector<std::string> others;
     for (const LaneSummary& lane : lanes) {
+        if (lane.hasOtherWeights && !engine.empty()) continue;
         const bool counts =
             lane.lane == 0 || engine.empty() || deploymentOf(lane.name).value_or(Deployment{}).engine == engine;
         counts ? offered.push_back(lane) : others.push_back(lane.name);
@@ -89,12 +108,14 @@ Verdict verdictOf(const RunResults& results, std::span<const LaneSummary> lanes,
         verdict.deployment = deploymentOf(chosen.name);
         addSaving(verdict, chosen, lanes.front(), start.ctx);
         verdict.passesGate = std::ranges::any_of(offered, [&](const LaneSummary& lane) {
-            return start.lanes[lane.lane].mends < 0 && gradeOf(lane, criteria.klLimit) == Grade::Passes;
+            return start.lanes[lane.lane].mends < 0 && !lane.hasOtherWeights &&
+                   gradeOf(lane, criteria.klLimit) == Grade::Passes;
         });
         if (!verdict.passesGate)
             verdict.remarks.emplace_back("It is a fix that was tried: none of the formats that were asked for passes.");
     }
     offerMoreText(verdict, results, lanes);
+    remarkOnWeights(verdict, start, lanes);
     if (!others.empty())
         verdict.remarks.push_back(std::format("Left out as not a format of {}: {}.", engine, joined(others, ", ")));
     if (abilitiesOf(engine).sidesApart && std::ranges::none_of(offered, isMix)) {

@@ -94,6 +94,19 @@ private slots:
         QCOMPARE(listed(later, "your own"), QStringList{"q4_0+sinks=4"});
     }
 
+    void chosenWeightsAddTheirLanesAndTheTableOfCosts() {
+        Launch launch = m_shop.launch(1);
+        launch.request.formats = {"q4_0"};
+        Driver user(launch);
+        user.choose("mlpWeights", "MLP: w4a16");
+        user.press("run");
+        QCOMPARE(user.settled(), ExitDone);
+        QCOMPARE(user.column("KL (nats)").size(), 4);
+        const QString both = user.cell("q4_0+mlp_weights=w4a16", "KL (nats)");
+        QVERIFY(both != user.cell("q4_0", "KL (nats)"));
+        QVERIFY(findings(user).contains("w4a16 in MLP") && findings(user).contains(both));
+    }
+
     void aPlanFileSetsLayersApart() {
         writeFile(m_shop.path("layers.json").toStdString(), R"({"layers": {"1": "q4_0"}})");
         Launch launch = m_shop.launch(1);
