@@ -17,7 +17,7 @@ constexpr const char* weightIndexFile = "model.safetensors.index.json";
 [[noreturn]] inline void refuseMissingWeights(std::string_view model) {
     throw InputError(
         "{} has neither {} nor {}. Use a checkpoint in safetensors form; transformers converts .bin weights with "
-        "save_pretrained().",
+        "save_pretrained(). A GGUF file on the hub is OWNER/NAME/FILE.gguf.",
         model, singleWeightsFile, weightIndexFile);
 }
 

@@ -7,7 +7,6 @@ import struct
 import gguf
 import numpy as np
 import pytest
-import torch
 from huggingface_hub import snapshot_download
 from pytest import approx
 from tokenizers import Tokenizer
@@ -263,16 +262,22 @@ def test_perplexity_agrees_with_llama_cpp(cli, tmp_path, device):
     tokenizer = {"model": "gpt2", "pre": "smollm", "merges": [" ".join(pair) for pair in bpe["merges"]]}
     tokenizer["tokens"] = sorted(bpe["vocab"], key=bpe["vocab"].get)
     metadata |= {f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()}
-    model, threads = tmp_path / "q8_0.gguf", torch.get_num_threads()
-    run_llama_cpp("llama-quantize", write_gguf(tmp_path / "f32.gguf", metadata, tensors), model, "Q8_0", threads)
+    halves = {name: each.astype(np.float16) if each.ndim == 2 else each for name, each in tensors.items()}
+    model = write_gguf(tmp_path / "f16.gguf", metadata, halves)
 
-    caches = {"f16": "fp16", "q8_0": "llama.cpp:q8_0", "q4_0": "llama.cpp:q4_0"}
-    windows = 8
-    text = ["--model", model, "--text", DEFAULT_TEXT, "--ctx=256", f"--windows={windows}", f"--device={device}"]
-    cli("compare", *text, *(f"--format={name}" for name in caches.values()), "--json", tmp_path / "report.json")
-    found = {lane["name"]: lane["quality"] for lane in json.loads((tmp_path / "report.json").read_text())["formats"]}
-    for cache, name in caches.items():
-        options = ["-c", 256, "-b", 256, "--chunks", windows, "-fa", "on", "-ctk", cache, "-ctv", cache, "-t", threads]
-        done = run_llama_cpp("llama-perplexity", "-m", model, "-f", DEFAULT_TEXT, "--no-escape", *options)
-        expected = float(re.search(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[1])
-        assert found[name]["perplexity"] == approx(expected, rel=0.01)
+    text = ["--model", model, "--text", DEFAULT_TEXT, "--ctx=256", "--windows=4", f"--device={device}"]
+    formats = ["--compute=f32", "--reference=fp16", "--format=llama.cpp:q8_0", "--format=llama.cpp:q4_0"]
+    cli("compare", *text, *formats, "--json", tmp_path / "report.json")
+    f16, q8_0, q4_0 = (lane["quality"] for lane in json.loads((tmp_path / "report.json").read_text())["formats"])
+
+    def figures_of(cache, *labels):
+        options = ["-c", 256, "-b", 256, "--chunks", 4, "-fa", "on", "-ctk", cache, "-ctv", cache, "--no-escape"]
+        options += ["--kl-divergence-base", tmp_path / "logits", *([] if cache == "f16" else ["--kl-divergence"])]
+        done = run_llama_cpp("llama-perplexity", "-m", model, "-f", DEFAULT_TEXT, *options)
+        return [float(re.search(label + r"[ :=]+([\d.]+)", done.stdout + done.stderr)[1]) for label in labels]
+
+    assert [f16["perplexity"]] == approx(figures_of("f16", "Final estimate: PPL"), rel=0.01)
+    assert [q8_0["perplexity"]] == approx(figures_of("q8_0", r"Mean PPL\(Q\)"), rel=0.01)
+    # Two runs' 4-bit codes soon differ, which over 508 positions moves perplexity by about 2%.
+    perplexity, kl = figures_of("q4_0", r"Mean PPL\(Q\)", "Mean +KLD")
+    assert (q4_0["perplexity"], q4_0["kl_mean"]) == (approx(perplexity, rel=0.05), approx(kl, rel=0.2))

@@ -129,6 +129,10 @@ private slots:
         Driver user(launch);
         user.drop({text});
         QCOMPARE(typed(user, "text"), text);
+        const QString gguf = m_shop.path("small.GGUF");
+        writeFile(gguf.toStdString(), "GGUF");
+        user.drop({gguf});
+        QCOMPARE(typed(user, "model"), gguf);
         user.drop({m_shop.model() + "/config.json", m_shop.tokens(), plan});
         user.shortcut("Ctrl+R");
         QCOMPARE(user.settled(), ExitDone);
