@@ -1,5 +1,6 @@
 """An interrupted comparison opens as partial, and resumes to the figures of one that was left alone."""
 
+import ctypes
 import json
 import random
 import resource
@@ -18,6 +19,7 @@ CTX, WINDOWS = 48, 14
 FORMATS = ["q4_0", "kivi:2bit", "fp8_e4m3+scale=calibrated", "mon plan.json"]
 JOB = {"model": "model", "text": "text.txt", "ctx": CTX, "windows": WINDOWS, "device": "cpu", "threads": 1}
 HEADER_BYTES = 12
+KERNEL_TIME = 7
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,22 @@ def words(**changes):
     return ["compare", *(f"--{k}={v}" for k, v in (JOB | changes).items()), *(f"--format={name}" for name in FORMATS)]
 
 
+def frames_of(stream):
+    """The header comes first."""
+    frames, start = [stream[:HEADER_BYTES]], HEADER_BYTES
+    while start < len(stream):
+        frames.append(stream[start : start + 8 + struct.unpack_from("<I", stream, start)[0]])
+        start += len(frames[-1])
+    return frames
+
+
+def kind_of(frame):
+    record = ctypes.create_string_buffer(1 << 20)
+    sizes = [ctypes.c_size_t(size) for size in (len(record), len(frame) - 8)]
+    ctypes.CDLL("libzstd.so.1").ZSTD_decompress(record, sizes[0], frame[8:], sizes[1])
+    return ord(record[0])
+
+
 @pytest.fixture(scope="module")
 def whole(cli, folder):
     cli(*words(), "--out=whole.kvs", "--json=whole.json", cwd=folder)
@@ -46,11 +64,7 @@ def record(executable, folder):
     def run(**changes):
         command = [executable, *words(**changes), "--out=-"]
         stream = subprocess.run(command, capture_output=True, cwd=folder, check=True).stdout
-        frames, start = [stream[:HEADER_BYTES]], HEADER_BYTES
-        while start < len(stream):
-            frames.append(stream[start : start + 8 + struct.unpack_from("<I", stream, start)[0]])
-            start += len(frames[-1])
-        return frames
+        return frames_of(stream)
 
     return run
 
@@ -99,10 +113,11 @@ def test_only_the_rest_is_measured_and_may_go_elsewhere(cli, executable, frames,
     cut.write_bytes(before)
     stream = subprocess.run([executable, "resume", cut, "--out=-"], capture_output=True, check=True).stdout
     assert cut.read_bytes() == before
-    # The earlier windows come as their sums.
-    assert len(stream) < 0.8 * sum(map(len, frames))
     (tmp_path / "other.kvs").write_bytes(stream)
     assert "interrupted and resumed" in cli("report", tmp_path / "other.kvs").stdout
+    # A window that was measured again would have other times.
+    times = {frame for frame in frames[1:] if kind_of(frame) == KERNEL_TIME}
+    assert len(times & set(frames_of(stream))) == len(times) * (WINDOWS - 1) // WINDOWS > 0
 
 
 def test_a_run_that_is_stopped_and_then_killed_loses_nothing(cli, executable, folder, assert_resumes, tmp_path):
