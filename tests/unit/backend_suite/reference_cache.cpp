@@ -14,7 +14,7 @@ PageLayout padded(PageLayout layout, int padding) {
 
 template <Element E>
 void storeHead(const SideLayout& side, const StoredRow& row, std::span<const float> values, float headScale) {
-    uint32_t codes[largestHeadDim];
+    uint32_t codes[latentHeadDim];
     for (int first = 0, group = 0; first < std::ssize(values); first += side.quantizer.groupSize, ++group) {
         row.setScale(side, group, quantizeGroup<E>(side.quantizer, &values[first], headScale, codes + first));
     }
