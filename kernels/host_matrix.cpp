@@ -81,14 +81,21 @@ HostMatrix HostMatrix::pickRows(std::span<const int32_t> order) const {
     return picked;
 }
 
+HostMatrix HostMatrix::copiedIfPacked() const {
+    if (m_packed.isDense()) return *this;
+    auto copy = std::make_shared<const std::vector<float>>(values());
+    HostMatrix floats(HostTensor{reinterpret_cast<const std::byte*>(copy->data()), Scalar::F32, rows(), columns()});
+    floats.m_declaredInputs = m_declaredInputs;
+    floats.m_copy = std::move(copy);
+    return floats;
+}
+
 HostMatrix HostMatrix::transposed() const {
-    const auto copy = m_packed.isDense() ? m_copy : std::make_shared<const std::vector<float>>(values());
-    const HostTensor floats =
-        m_packed.isDense()
-            ? HostTensor{m_packed.dense().data, m_packed.dense().type, rows(), columns()}
-            : HostTensor{reinterpret_cast<const std::byte*>(copy->data()), Scalar::F32, rows(), columns()};
+    const HostMatrix plain = copiedIfPacked();
+    const Rows dense = plain.m_packed.dense();
+    const HostTensor floats{dense.data, dense.type, rows(), columns()};
     HostMatrix turned(PackedWeights{columns(), rows(), planeOfFloats(floats, PlaneOrder::Columns)}, m_declaredInputs);
-    turned.m_copy = copy;
+    turned.m_copy = plain.m_copy;
     return turned;
 }
 

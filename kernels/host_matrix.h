@@ -32,6 +32,8 @@ public:
     HostMatrix slice(int first, int count) const;
     // Its row r is row order[r] of this one.
     HostMatrix pickRows(std::span<const int32_t> order) const;
+    // Plain floats stay a view, and others become f32.
+    HostMatrix copiedIfPacked() const;
     // A view of plain floats. Packed weights are copied as f32, since their scales lie the other way.
     HostMatrix transposed() const;
 

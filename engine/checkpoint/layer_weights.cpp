@@ -117,9 +117,10 @@ private:
         m_weights.matrices[Output] = linear("self_attn.o_proj", m_hidden, heads * valueDim);
 
         const HostMatrix up = linear("self_attn.kv_b_proj", heads * (plainDim + valueDim), kvRank).parts.front();
+        // As a slice of packed weights, each head would take all of the tensor to a GPU.
         for (int first = 0; first < up.rows(); first += plainDim + valueDim)
             m_weights.latentHeads.push_back(
-                {up.slice(first, plainDim).transposed(), up.slice(first + plainDim, valueDim)});
+                {up.slice(first, plainDim).transposed(), up.slice(first + plainDim, valueDim).copiedIfPacked()});
     }
 
     LinearWeights takeDeltaInput() {

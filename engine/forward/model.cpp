@@ -34,6 +34,14 @@ MappedRuns matricesOf(const LayerWeights& layer) {
     return runs;
 }
 
+// A GPU gives an allocation of more than half a granule whole granules, which adds up over thousands of experts.
+size_t roundingOf(const LinearWeights& linear) {
+    constexpr size_t granuleBytes = size_t{2} << 20;
+    size_t bytes = 0;
+    for (const HostMatrix& part : linear.parts) bytes += part.bytes();
+    return bytes > granuleBytes / 2 ? roundUp(bytes, granuleBytes) - bytes : 0;
+}
+
 }  // namespace
 
 Model::Model(Backend& backend, Checkpoint checkpoint, int residentLayers, const std::function<void(double)>& loaded)
@@ -66,6 +74,12 @@ const Model::Layer& Model::layer(int index) const {
     return *m_streamed;
 }
 
+double Model::streamingBytes() const {
+    WeightSizes passing{0, weightSizesOn(m_backend.info(), m_checkpoint).layers};
+    passing.layers.erase(passing.layers.begin(), passing.layers.begin() + std::ssize(m_layers));
+    return static_cast<double>(passing.heldWith(0));
+}
+
 Model::Layer Model::load(int index) const {
     const auto onDevice = [&](const LinearWeights& linear) { return m_backend.loadMatrix(linear.parts, linear.bias); };
     const LayerWeights& weights = m_checkpoint.layers[index];
@@ -90,6 +104,16 @@ WeightSizes weightSizesOf(const Checkpoint& checkpoint) {
     if (const auto& inputs = checkpoint.layerInputs)
         sizes.outsideLayers += inputs->table.bytes() + inputs->projection.bytes();
     for (const LayerWeights& layer : checkpoint.layers) sizes.layers.push_back(bytesIn(matricesOf(layer)));
+    return sizes;
+}
+
+WeightSizes weightSizesOn(const DeviceInfo& device, const Checkpoint& checkpoint) {
+    WeightSizes sizes = weightSizesOf(checkpoint);
+    if (!device.copiesWeights) return sizes;
+    for (auto&& [bytes, layer] : std::views::zip(sizes.layers, checkpoint.layers)) {
+        for (const LinearWeights& linear : layer.matrices | std::views::values) bytes += roundingOf(linear);
+        for (const auto& [gateUp, down] : layer.experts) bytes += roundingOf(gateUp) + roundingOf(down);
+    }
     return sizes;
 }
 

@@ -45,6 +45,8 @@ public:
     const ModelDescription& description() const { return m_checkpoint.description; }
     // Valid until another layer is asked for.
     const Layer& layer(int index) const;
+    // What the device must keep free for the streamed layers.
+    double streamingBytes() const;
     const Matrix& embeddings() const { return *m_embeddings; }
     const Matrix& head() const { return m_head ? *m_head : *m_embeddings; }
     const std::optional<InputTables>& layerInputs() const { return m_layerInputs; }
@@ -70,5 +72,7 @@ private:
 
 // Of its matrices.
 WeightSizes weightSizesOf(const Checkpoint& checkpoint);
+// With what the device rounds their allocations up by.
+WeightSizes weightSizesOn(const DeviceInfo& device, const Checkpoint& checkpoint);
 
 }  // namespace kvscope

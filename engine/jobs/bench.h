@@ -21,9 +21,10 @@ struct BenchRequest {
     std::string reference = "bf16";     // of a whole model
     // "decode", "block", "prefill", "store" and "gather", or wholeModel alone
     std::vector<std::string> kernels{"decode"};
-    bool ragged = false;  // lengths are uniform from an eighth of the context to all of it
-    int window = 0;       // in place of the layer's own
-    bool graphs = false;  // a layer's calls are also timed in graphs
+    bool ragged = false;    // lengths are uniform from an eighth of the context to all of it
+    int window = 0;         // in place of the layer's own
+    bool isLatent = false;  // whether `heads` are those of a latent
+    bool graphs = false;    // a layer's calls are also timed in graphs
     DeviceRequest device;
 };
 

@@ -66,7 +66,10 @@ void measureRow(Backend& backend, ColdTimer& timer, BenchCache& cache, int lane,
 
 BenchResults benchLayer(const BenchRequest& request, std::span<const Format> formats, Job& job) {
     ModelDescription model = describeShapeOrModel(request.heads, request.layers, request.model, job);
-    for (LayerDescription& each : model.layers) each.window = request.window > 0 ? request.window : each.window;
+    for (LayerDescription& each : model.layers) {
+        each.window = request.window > 0 ? request.window : each.window;
+        each.isLatent |= request.isLatent;
+    }
     const int largestBatch = std::ranges::max(request.batches);
     const int largestContext = std::ranges::max(request.contexts);
     const int rows = std::min(largestBatch * largestContext, std::max(mostNewTokens, largestBatch * diffusionBlock));

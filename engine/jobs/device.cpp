@@ -54,7 +54,7 @@ Device openDevice(const DeviceRequest& request) {
     if (!device.backend) device.backend = openCpuBackend(request.threads);
 
     if (request.compute == "f32") return device;
-    if (device.backend->info().hasBf16) {
+    if (device.backend->info().hasBf16 || request.compute == "bf16") {
         device.compute = Scalar::Bf16;
     } else {
         device.notes.emplace_back("Computing in f32: this processor has no bf16 instructions.");

@@ -149,6 +149,7 @@ void followUp(const SweepRequest& request, Job& job) {
     asked.heads = {layer.queryHeads, layer.kvHeads, layer.headDim};
     asked.layers = static_cast<int>(request.run.layers.size());
     asked.window = layer.window;
+    asked.isLatent = layer.isLatent;
     asked.batches = request.batches;
     asked.contexts = request.contexts;
     asked.formats = run.formats;

@@ -56,7 +56,7 @@ LaneKls scoreLanes(const LoadedModel& loaded, const Format& reference, std::span
         const PassPlan plan = planScoring(loaded, reference, group, ctx, compute);
         return cacheBytesOf(plan) + workingBytesOf(plan, loaded.model.description());
     };
-    inGroupsThatFit(backend, formats, bytesOfGroup, [&](std::span<const Format> group, ProgressSpan progress) {
+    inGroupsThatFit(loaded, formats, bytesOfGroup, [&](std::span<const Format> group, ProgressSpan progress) {
         ForwardPass pass(backend, loaded.model, planScoring(loaded, reference, group, ctx, compute));
         const int lanes = pass.plan().laneCount();
         const DeviceArray<TokenScore> scores(backend, static_cast<size_t>(lanes) * pass.plan().logitPositions);

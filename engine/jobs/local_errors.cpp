@@ -28,7 +28,7 @@ std::vector<std::vector<HeadErrors>> localErrors(const LoadedModel& loaded, std:
         const PassPlan reference = loaded.referencePlan(ctx, probed.stepTokens);
         return cacheBytesOf(reference) + workingBytesOf(reference, model) + ErrorProbe::bytesFor(probed);
     };
-    inGroupsThatFit(loaded.backend(), formats, bytesOfGroup, [&](std::span<const Format> group, ProgressSpan progress) {
+    inGroupsThatFit(loaded, formats, bytesOfGroup, [&](std::span<const Format> group, ProgressSpan progress) {
         const PassPlan probed = planProbedLanes(loaded, group, ctx);
         ForwardPass pass(loaded.backend(), loaded.model, loaded.referencePlan(ctx, probed.stepTokens));
         ErrorProbe probe(loaded.backend(), loaded.model, probed, pass);

@@ -130,7 +130,7 @@ Model ModelSetup::loadModel() {
         m_description.bytesPerWeight = static_cast<double>(sizes.heldWith(static_cast<int>(sizes.layers.size()))) /
                                        static_cast<double>(parameterCount(m_description, m_description.layers));
     }
-    const int residentLayers = chooseResidentLayers(sizes);
+    const int residentLayers = chooseResidentLayers(weightSizesOn(backend().info(), checkpoint));
     m_job.beginActivity("Loading the model");
     return {backend(), std::move(checkpoint), residentLayers, [&](double fraction) { m_job.advance(fraction); }};
 }

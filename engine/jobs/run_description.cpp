@@ -149,8 +149,8 @@ RunOrigin originOf(const CompareRequest& request, const ModelSetup& setup, const
 std::vector<LayerInfo> layerInfosOf(const ModelDescription& model) {
     std::vector<LayerInfo> layers;
     for (const LayerDescription& layer : model.layers)
-        layers.push_back(
-            {layer.queryHeads, layer.ownsCache() ? layer.kvHeads : 0, layer.headDim, layer.window, layer.kvSource});
+        layers.push_back({layer.queryHeads, layer.ownsCache() ? layer.kvHeads : 0, layer.headDim, layer.window,
+                          layer.kvSource, layer.isLatent});
     return layers;
 }
 

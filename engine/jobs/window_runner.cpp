@@ -6,6 +6,7 @@
 #include "engine/jobs/noise_floor.h"
 #include "engine/jobs/page_map.h"
 #include "engine/jobs/window_step.h"
+#include "kernels/device_full.h"
 
 namespace kvscope {
 namespace {
@@ -106,6 +107,8 @@ void WindowRunner::reportNoiseFloor(std::span<const int32_t> tokens) {
         m_job.send(measureNoiseFloor(m_backend, m_model, m_pass.plan(), tokens, heartbeat));
     } catch (const std::bad_alloc&) {
         m_job.send(RunNote{"Memory ran out for the noise floor's pass, so the run has none. All else is measured."});
+    } catch (const BeyondDevice& error) {
+        m_job.send(RunNote{std::format("The run has no noise floor, but all else is measured. {}", error.what())});
     }
     m_profile.collect();
 }

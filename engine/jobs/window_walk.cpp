@@ -59,10 +59,10 @@ WindowSpan firstWindows(WindowSpan windows, int tokens) {
     return windows.first(std::clamp<size_t>(divideUp<size_t>(tokens, windows.front().size()), 1, windows.size()));
 }
 
-void inGroupsThatFit(const Backend& backend, std::span<const Format> formats,
+void inGroupsThatFit(const LoadedModel& loaded, std::span<const Format> formats,
                      const std::function<double(std::span<const Format>)>& bytesOf,
                      const std::function<void(std::span<const Format>, ProgressSpan)>& run) {
-    const double room = roomBeside(backend, {});
+    const double room = roomBeside(loaded.backend(), {}) - loaded.model.streamingBytes();
     for (size_t first = 0; first < formats.size();) {
         size_t count = formats.size() - first;
         while (count > 1 && bytesOf(formats.subspan(first, count)) > room) count = (count + 1) / 2;

@@ -47,7 +47,7 @@ Sequence walkWindow(ForwardPass& pass, std::span<const int32_t> tokens, const Wi
 WindowSpan firstWindows(WindowSpan windows, int tokens);
 
 // Hands `run` the formats in groups, each as large as fits the device's free memory.
-void inGroupsThatFit(const Backend& backend, std::span<const Format> formats,
+void inGroupsThatFit(const LoadedModel& loaded, std::span<const Format> formats,
                      const std::function<double(std::span<const Format>)>& bytesOf,
                      const std::function<void(std::span<const Format>, ProgressSpan)>& run);
 

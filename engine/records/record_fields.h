@@ -13,7 +13,7 @@ template <typename T, typename Structure>
 concept MaybeConst = std::same_as<std::remove_const_t<T>, Structure>;
 
 auto fieldsOf(MaybeConst<LayerInfo> auto& x) {
-    return std::tie(x.queryHeads, x.kvHeads, x.headDim, x.window, x.kvSource);
+    return std::tie(x.queryHeads, x.kvHeads, x.headDim, x.window, x.kvSource, x.isLatent);
 }
 
 auto fieldsOf(MaybeConst<SideInfo> auto& x) {

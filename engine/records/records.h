@@ -26,6 +26,7 @@ struct LayerInfo {
     int headDim = 0;
     int window = 0;
     int kvSource = -1;  // the earlier layer whose cache it reads, if any
+    bool isLatent = false;
 
     bool ownsCache() const { return kvHeads > 0; }
     bool isRecurrent() const { return queryHeads == 0; }

@@ -116,8 +116,8 @@ json jsonOf(const EarlierRun& run, std::string_view kind, const json::object_t& 
     fields["first_ids"] = run.firstWindow;
     json& layers = fields["layers"] = json::array();
     for (const LayerInfo& layer : run.layers) {
-        layers.push_back({layer.queryHeads, layer.kvHeads, layer.headDim, layer.window});
-        if (layer.kvSource >= 0) layers.back().push_back(layer.kvSource);
+        layers.push_back(
+            {layer.queryHeads, layer.kvHeads, layer.headDim, layer.window, layer.kvSource + 1, layer.isLatent ? 1 : 0});
     }
     return fields;
 }
@@ -260,11 +260,12 @@ EarlierRun earlierRunFrom(const json& fields, const CompareRequest& request) {
     if (!run.firstWindow.empty() && std::ssize(run.firstWindow) != request.ctx)
         throw InputError("The request's first_ids must fill one window.");
     for (const json& layer : fields.at("layers").get_ref<const json::array_t&>()) {
-        const std::vector<int> sizes = decodeNumbers(layer, "layer size", 0, largestCtx);
-        if ((sizes.size() != 4 && sizes.size() != 5) || (sizes[1] > 0 && (sizes[0] == 0 || sizes[2] == 0))) {
+        std::vector<int> sizes = decodeNumbers(layer, "layer size", 0, largestCtx);
+        if (sizes.size() < 4 || sizes.size() > 6 || (sizes[1] > 0 && (sizes[0] == 0 || sizes[2] == 0))) {
             throw InputError("The request's layers must each have query heads, KV heads, a head size and a window.");
         }
-        run.layers.push_back({sizes[0], sizes[1], sizes[2], sizes[3], sizes.size() > 4 ? sizes[4] : -1});
+        sizes.resize(6);
+        run.layers.push_back({sizes[0], sizes[1], sizes[2], sizes[3], sizes[4] - 1, sizes[5] != 0});
     }
     if (std::ranges::none_of(run.layers, &LayerInfo::ownsCache))
         throw InputError("The request names no layers with KV heads.");

@@ -20,8 +20,9 @@ EarlierRun earlierRun(const RunResults& run) {
     request.ctx = start.ctx;
     request.windows = start.windows;
     // The run may have come from a machine with a GPU to one without.
-    request.device = {origin.device == "cpu" && !start.recording ? "cpu" : "auto", origin.compute,
-                      start.recording ? 0 : origin.threads, start.pageTokens};
+    request.device = {origin.device == "cpu" && !start.recording ? "cpu" : "auto",
+                      origin.compute == start.compute ? origin.compute : "", start.recording ? 0 : origin.threads,
+                      start.pageTokens};
     return {request, start.layers, run.tokens.empty() ? std::vector<int32_t>() : run.tokens.front().tokens};
 }
 

@@ -1,7 +1,6 @@
-#include <stdexcept>
-
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/octets.cuh"
+#include "kernels/device_full.h"
 
 // Attention with all arithmetic in f32, for f32 queries and f32 caches. A block dequantizes 32 tokens at a time into
 // shared memory, and each warp takes eight rows over them: a lane scores one token, and then sums four channels.
@@ -159,7 +158,7 @@ void attendInF32(const Gpu& gpu, AttentionPlan& plan, Scratch& scratch) {
     const cudaDeviceProp& device = gpu.properties();
     const int resident = lesser<int>(mostResidentBlocks, device.sharedMemPerMultiprocessor / sharedBytes);
     if (resident == 0)
-        throw std::runtime_error(
+        throw BeyondDevice(
             "This GPU has too little shared memory for f32 attention on heads of this size. Try --device cpu.");
     plan.setRowsPerBlock(blockRows);
     useSplits(plan, chooseSplits(plan, {resident * device.multiProcessorCount, stepTokens, stepNanoseconds}), scratch);

@@ -91,7 +91,7 @@ public:
         const size_t bytes = static_cast<size_t>(in.count) * width * bytesOf(in.type);
         const Rows both{m_scratch.atLeast(bytes), in.type, in.count, width, width};
         project(in, linear, both);
-        gate(m_gpu, both, out);
+        m_layerKernels.gate({{}, both.columns(0, out.width), both.columns(out.width, out.width), out});
     }
 
     void rotate(const RotateCall& call) override { cuda::rotate(m_gpu, call); }

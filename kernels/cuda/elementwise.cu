@@ -29,19 +29,6 @@ struct BiasedRun {
     }
 };
 
-struct GatedRun {
-    Rows gates;
-    Rows ups;
-
-    __device__ FilledRun operator()(int row, int column) const {
-        const FilledRun gate = loadRun<fillLength>(gates, row, column);
-        FilledRun run = loadRun<fillLength>(ups, row, column);
-#pragma unroll
-        for (int index = 0; index < fillLength; ++index) run[index] *= __fdividef(gate[index], 1 + expf(-gate[index]));
-        return run;
-    }
-};
-
 // One block a row. The second reading of the row comes from the cache.
 __global__ void normalizeRows(Rows in, const float* weight, float epsilon, Rows out) {
     constexpr int length = 4;
@@ -127,10 +114,6 @@ void copyRows(const Gpu& gpu, Rows from, const int32_t* indices, Rows to) {
 
 void applyBias(const Gpu& gpu, const float* bias, bool adds, Rows rows) {
     fill(gpu, rows, BiasedRun{bias, adds, rows});
-}
-
-void gate(const Gpu& gpu, Rows both, Rows out) {
-    fill(gpu, out, GatedRun{both.columns(0, out.width), both.columns(out.width, out.width)});
 }
 
 void rmsNorm(const Gpu& gpu, Rows in, const float* weight, float epsilon, Rows out) {

@@ -9,8 +9,6 @@ namespace kvscope::cuda {
 void copyRows(const Gpu& gpu, Rows from, const int32_t* indices, Rows to);
 // Each row becomes the bias, or has it added.
 void applyBias(const Gpu& gpu, const float* bias, bool adds, Rows rows);
-// `both` is gate, then up.
-void gate(const Gpu& gpu, Rows both, Rows out);
 void rmsNorm(const Gpu& gpu, Rows in, const float* weight, float epsilon, Rows out);
 void rotate(const Gpu& gpu, const RotateCall& call);
 void readThrough(const Gpu& gpu, const std::byte* data, size_t bytes);

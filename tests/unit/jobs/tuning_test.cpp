@@ -161,11 +161,12 @@ private Q_SLOTS:
     }
 
     void formatsThatDoNotFitTogetherTakeTurns() {
-        const ModelSetup setup(m_quiet, m_request.model, parseLanes("bf16", {}), m_request.device);
+        ModelSetup setup(m_quiet, m_request.model, parseLanes("bf16", {}), m_request.device);
+        const Model model = setup.loadModel();
         const std::vector formats(7, parseFormat("q4_0"));
         std::vector<size_t> groups;
         inGroupsThatFit(
-            setup.backend(), formats, [](auto group) { return group.size() > 2 ? INFINITY : 0; },
+            {setup, model, m_quiet}, formats, [](auto group) { return group.size() > 2 ? INFINITY : 0; },
             [&](auto group, ProgressSpan /*progress*/) { groups.push_back(group.size()); });
         QCOMPARE(groups, (std::vector<size_t>{2, 2, 2, 1}));
     }
