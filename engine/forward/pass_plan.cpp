@@ -11,6 +11,17 @@ namespace {
 // Logits get about as much room as the activations of a step on a large model.
 constexpr size_t logitBytesPerPreferredRow = size_t{32} << 10;
 
+// With fewer rows, a product spends its time reading the weights.
+constexpr int fewestProductRows = 256;
+constexpr int mostRowsForExperts = 8192;
+
+// Each expert gets only its share of a step's rows.
+int rowsPerStep(const ModelDescription& model, const DeviceInfo& device) {
+    const Routing& routing = model.experts.routing;
+    const int forExperts = routing.chosen == 0 ? 0 : fewestProductRows * routing.experts / routing.chosen;
+    return std::max(device.preferredRows, std::min(forExperts, mostRowsForExperts));
+}
+
 // Steps of equal length, so that no short one is left over, and of whole tiles.
 int evenStep(int tokens, int mostTokens) {
     return std::min(tokens, roundUp(divideUp(tokens, divideUp(tokens, mostTokens)), fullTileTokens));
@@ -22,7 +33,7 @@ PassPlan planPass(const ModelDescription& model, std::vector<CacheShape> lanes, 
                   const DeviceInfo& device) {
     const auto laneCount = static_cast<int>(lanes.size());
     if (demand.stepTokens == 0)
-        demand.stepTokens = evenStep(demand.longestSequence, divideUp(device.preferredRows, laneCount));
+        demand.stepTokens = evenStep(demand.longestSequence, divideUp(rowsPerStep(model, device), laneCount));
     for (const CacheShape& lane : lanes) {
         demand.stepTokens = std::max(demand.stepTokens, leastFirstStep(lane, demand.longestPrompt));
     }
@@ -31,8 +42,9 @@ PassPlan planPass(const ModelDescription& model, std::vector<CacheShape> lanes, 
     PassPlan plan{.lanes = {}, .compute = compute, .stepTokens = demand.stepTokens};
     for (CacheShape& lane : lanes) plan.lanes.push_back(planCache(std::move(lane), demand));
     const size_t positionBytes = sizeof(float) * laneCount * model.vocabularySize;
-    plan.logitPositions = static_cast<int>(
-        std::clamp<size_t>(device.preferredRows * logitBytesPerPreferredRow / positionBytes, 1, plan.stepTokens));
+    const size_t positions = std::max<size_t>(device.preferredRows * logitBytesPerPreferredRow / positionBytes,
+                                              fewestProductRows / laneCount);
+    plan.logitPositions = static_cast<int>(std::clamp<size_t>(positions, 1, plan.stepTokens));
     for (const LayerDescription& layer : model.layers) {
         plan.queryWidth = std::max(plan.queryWidth, layer.queryHeads * layer.headDim);
         plan.kvWidth = std::max(plan.kvWidth, layer.kvHeads * layer.headDim);

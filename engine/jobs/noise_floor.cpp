@@ -27,6 +27,13 @@ std::array<PassPlan, 2> planPasses(const PassPlan& plan, const ModelDescription&
     return plans;
 }
 
+bool areOnePass(const PassPlan& one, const PassPlan& other) {
+    const CacheShape& cache = one.lanes.front().shape;
+    const CacheShape& otherCache = other.lanes.front().shape;
+    return one.compute == other.compute && cache.weights == otherCache.weights &&
+           sharedLayers(cache, otherCache) == std::ssize(cache.layers);
+}
+
 }  // namespace
 
 bool quantizes(const CacheShape& shape) {
@@ -51,12 +58,14 @@ NoiseFloor measureNoiseFloor(Backend& backend, const Model& model, const PassPla
     const auto tokens = window.first(noiseSampleTokens(plan.longestSequence()));
     const int first = firstScored(static_cast<int>(tokens.size()));
     const int count = scoredCount(static_cast<int>(tokens.size()));
+    std::array<PassPlan, 2> passes = planPasses(plan, model.description(), backend.info());
+    if (areOnePass(passes.front(), passes.back())) return {0, count};
     const int vocabulary = model.description().vocabularySize;
     const DeviceRows room(backend, Scalar::F32, 2 * static_cast<size_t>(count), vocabulary);
     const Rows both = room.view(2 * count, vocabulary);
 
     int row = 0;
-    for (PassPlan& each : planPasses(plan, model.description(), backend.info())) {
+    for (PassPlan& each : passes) {
         ForwardPass pass(backend, model, std::move(each));
         for (const Sequence sequence = pass.restart(); pass.cache(0).length(sequence) < std::ssize(tokens);) {
             WindowStep step(pass, sequence, tokens, true);
