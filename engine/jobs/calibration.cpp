@@ -106,8 +106,8 @@ ScalesFolder::ScalesFolder(std::filesystem::path folder, const std::string& mode
     : m_folder(std::move(folder)), m_source(model, job.downloadProgress()) {
     if (m_folder.empty()) throw InputError("Name a new folder for the calibrated scales.");
     if (m_source.isGguf()) {
-        throw InputError("{} is a GGUF model, which has no place for KV scales. Name the checkpoint that it was made from.",
-                         model);
+        throw InputError(
+            "{} is a GGUF model, which has no place for KV scales. Name the checkpoint that it was made from.", model);
     }
     requireRoomForCopy(m_folder, m_source.fetch(ModelPart::Config));
 }
