@@ -101,7 +101,7 @@ void check(const RunStart& start, const RunResults& run) {
         const bool reads = !layer.ownsCache() && !layer.isRecurrent();
         require(reads ? within(layer.kvSource, 0, index - 1) && start.layers[layer.kvSource].ownsCache()
                       : layer.kvSource == -1,
-                "layer");
+                "source of a layer without KV heads");
         heads += layer.kvHeads;
     }
     require(heads * std::ssize(start.lanes) <= mostHeadsOfAllLanes, "number of heads");

@@ -1,7 +1,6 @@
 """Seeded small checkpoints, made and saved by transformers."""
 
 import json
-from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -147,7 +146,7 @@ def save_model(folder, family, dtype=torch.bfloat16, shard_size="1GB", edits=Non
 
 
 def load_model(folder, dtype=torch.float32):
-    is_multimodal = "text_config" in json.loads(Path(folder, "config.json").read_text())
+    is_multimodal = "text_config" in AutoConfig.from_pretrained(folder).sub_configs
     loader = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
     return loader.from_pretrained(folder, dtype=dtype)
 
