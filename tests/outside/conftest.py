@@ -25,6 +25,15 @@ def executable():
     return EXECUTABLE
 
 
+@pytest.fixture(scope="module")
+def one_thread():
+    """On a busy machine, threads that wait for each other make tiny steps many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def cli():
     """Runs kvscope-cli and checks its exit status. `env` adds to the environment; None as a value removes."""

@@ -84,11 +84,8 @@ class Denoiser:
 
 
 @pytest.fixture(scope="module", params=MODELS)
-def denoiser(request, tmp_path_factory):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield Denoiser(tmp_path_factory.mktemp(request.param), request.param)
-    torch.set_num_threads(threads)
+def denoiser(request, tmp_path_factory, one_thread):
+    return Denoiser(tmp_path_factory.mktemp(request.param), request.param)
 
 
 def test_masked_tokens_score_as_in_transformers(compare, denoiser, device):

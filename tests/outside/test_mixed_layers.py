@@ -13,15 +13,12 @@ CACHED = {"qwen3_5": [1, 3], "gemma4": [0, 1, 2], "gpt_oss": [0, 1], "deepseek_v
 
 
 @pytest.fixture(scope="module")
-def folders(tmp_path_factory):
+def folders(tmp_path_factory, one_thread):
     made = {}
     for name in CACHED:
         made[name] = save_model(tmp_path_factory.mktemp(name), eos_token_id=None, **NEWER[name])
         save_byte_tokenizer(made[name])
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield made
-    torch.set_num_threads(threads)
+    return made
 
 
 @pytest.fixture
